@@ -1,0 +1,33 @@
+"""trueup: find what is wrong with a classifier's data.
+
+The names here load on first use, so that importing the package, as the CLI does, is instant.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from trueup.errors import InputError, MissingExtraError
+
+if TYPE_CHECKING:
+    from trueup import labels, ood
+    from trueup.report import Report
+    from trueup.workflows.audit import audit
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "MissingExtraError", "Report", "audit", "labels", "ood"]
+
+_HOMES = {"audit": "trueup.workflows.audit", "Report": "trueup.report"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in __all__:
+        return import_module(f"trueup.{name}")
+    raise AttributeError(f"module 'trueup' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

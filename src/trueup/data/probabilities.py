@@ -1,0 +1,115 @@
+"""Bind the columns of the user's probabilities to classes."""
+
+from __future__ import annotations
+
+import os.path
+import re
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from trueup.data.cells import spelling_key
+from trueup.data.labels import Labels
+from trueup.data.matrices import read_matrix
+from trueup.errors import InputError, listed
+from trueup.numerics.arrays import Floats, row_chunks
+
+_SUM_SLACK = 0.05  # room for probabilities that were rounded when saved
+
+
+def read_probabilities(source: Any, labels: Labels) -> tuple[Floats, Labels]:
+    """Return probabilities in the order of the classes, and labels that include the model's classes.
+
+    Named columns bind by name. Unnamed ones are taken in the sorted order of the labels, and
+    refused if another order plainly fits better. One column is the probability of the second of
+    two classes, or of the class that it names.
+    """
+    probs, names = read_matrix(source, len(labels.codes), "probabilities")
+    classes = _named_classes(names, labels) if names else None
+    if probs.shape[1] == 1 and len(labels.classes) == 2:
+        pair = [1.0 - probs, probs]
+        probs, classes = np.hstack(pair[::-1] if classes == labels.classes[:1] else pair), None
+    _require_distributions(probs)
+
+    if classes is None:
+        labels = labels.with_classes(_unnamed_classes(probs.shape[1], labels))
+        _require_fitting_order(probs, labels)
+        return probs, labels
+    if missing := [label for label in labels.classes if label not in classes]:
+        raise InputError(
+            f"The probabilities have no column for {listed(missing)}; they have {listed(names or [])}."
+        )
+    labels = labels.with_classes(classes)
+    return probs[:, [classes.index(label) for label in labels.classes]], labels
+
+
+def _named_classes(names: list[str], labels: Labels) -> list[Any] | None:
+    """The class of each column, allowing a shared prefix such as ``p_``; None if they name none."""
+    known = {spelling_key(str(label)): label for label in labels.classes}
+    known |= {str(label): label for label in labels.classes}
+    shared = os.path.commonprefix(names)
+    prefixes = ["", re.sub(r"[^\W_]*$", "", shared), shared]
+    for prefix in prefixes:
+        bare = [name.removeprefix(prefix) for name in names]
+        found = [known.get(name, known.get(spelling_key(name))) for name in bare]
+        positional = bare == [str(position) for position in range(len(names))]
+        matched = sum(label is not None for label in found)
+        if matched and (matched == len(labels.classes) or not positional):
+            integers = isinstance(labels.classes[0], int)
+            classes = [
+                label if label is not None else int(name) if integers and name.isdecimal() else name
+                for label, name in zip(found, bare, strict=True)
+            ]
+            if len(set(classes)) < len(classes):
+                raise InputError(
+                    f"Two columns of the probabilities name one class: {listed(names)}."
+                )
+            return classes
+    return None
+
+
+def _unnamed_classes(columns: int, labels: Labels) -> list[Any]:
+    if columns == len(labels.classes):
+        return labels.classes
+    if all(label in range(columns) for label in labels.classes):
+        return list(range(columns))
+    raise InputError(
+        f"The probabilities have {columns} columns, but the labels have {len(labels.classes)} classes. "
+        "Name each column after its class, in a table or a frame."
+    )
+
+
+def _require_distributions(probs: Floats) -> None:
+    for rows in row_chunks(*probs.shape):
+        block = probs[rows]
+        sums = block.sum(axis=1, dtype=np.float64)
+        bad = ~(np.abs(sums - 1) <= _SUM_SLACK) | (block.min(axis=1) < 0)
+        if bad.any():
+            at = int(bad.argmax())
+            raise InputError(
+                f"Row {rows.start + at} of the probabilities sums to {sums[at]:.3g} and its lowest value is "
+                f"{block[at].min():.3g}. Each row must be 0 or more and sum to 1: apply a softmax to "
+                "logits, and leave out other columns."
+            )
+
+
+def _require_fitting_order(probs: Floats, labels: Labels) -> None:
+    """Refuse when swapping columns round would raise the agreement with the labels by far."""
+    from scipy.optimize import linear_sum_assignment
+
+    predicted = np.concatenate([probs[rows].argmax(axis=1) for rows in row_chunks(*probs.shape)])
+    labelled = labels.codes >= 0
+    pairs = labels.codes[labelled], predicted[labelled]
+    counts = csr_array(
+        (np.ones(labelled.sum(), np.float32), pairs), shape=(probs.shape[1],) * 2
+    ).toarray()
+    classes, columns = linear_sum_assignment(counts, maximize=True)
+    moved = classes != columns
+    as_given, reordered = counts.diagonal()[moved].sum(), counts[classes, columns][moved].sum()
+    if reordered > 3 * as_given + 5 and reordered - as_given > 0.05 * labelled.sum():
+        order = [labels.classes[code] for code in np.argsort(columns)]
+        raise InputError(
+            f"The columns of the probabilities do not fit the sorted class order {listed(labels.classes)}; "
+            f"they fit {listed(order)}. Name each column after its class, in a table or a frame."
+        )

@@ -1,0 +1,225 @@
+"""Read any kind of DATA into a :class:`Dataset`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.data import limits
+from trueup.data.columns import Column, Kind, read_column, sample_cells
+from trueup.data.dataset import Dataset
+from trueup.data.images import (
+    SUFFIXES,
+    Images,
+    images_from_array,
+    images_from_cells,
+    list_image_folder,
+)
+from trueup.data.labels import read_labels
+from trueup.data.matrices import as_array, load_arrays, read_matrix
+from trueup.data.probabilities import read_probabilities
+from trueup.data.tables import Table, is_frame, read_table, table_from_frame
+from trueup.errors import InputError, listed, unknown_name
+
+
+def read_dataset(
+    data: Any,
+    label: Any = None,
+    *,
+    text: str | None = None,
+    image: str | None = None,
+    id: str | None = None,
+    ignore: str | Iterable[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    embeddings: Any = None,
+    probs: Any = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    exact_labels: bool = False,
+) -> Dataset:
+    """Read a file, a folder of images, a frame or an array. See :func:`trueup.audit` for the options."""
+    if text is not None and image is not None:
+        raise InputError("Give --text or --image, not both.")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark must be '.' or ',', not '{decimal}'.")
+    roles = [(text, Kind.TEXT), (image, Kind.IMAGE), (id, Kind.ID)]
+    roles += [(name, Kind.IGNORE) for name in ([ignore] if isinstance(ignore, str) else ignore)]
+    roles += [(name, _kind_named(kind)) for name, kind in (kinds or {}).items()]
+    named = [(name, kind) for name, kind in roles if name is not None]
+
+    path = Path(data) if isinstance(data, str | os.PathLike) else None
+    if is_frame(data) or (
+        path and not path.is_dir() and path.suffix.lower() not in (".npz", ".npy")
+    ):
+        hint = label if isinstance(label, str) else None
+        table = read_table(path, hint, encoding) if path else table_from_frame(data)
+        table = replace(table, decimal=decimal or table.decimal)
+        dataset = _from_table(table, path, label, named, exact_labels)
+        dataset = _with_input(
+            dataset, table.resolve(text or image) if text or image else None, path
+        )
+        if id is not None:
+            dataset = replace(dataset, ids=table.frame[table.resolve(id)])
+    elif named:
+        raise InputError(f"Only a table has columns, so there is none named '{named[0][0]}'.")
+    elif path and path.is_dir():
+        dataset = _from_folder(path, exact_labels)
+    else:
+        dataset = _from_arrays(
+            load_arrays(path) if path else {"x": data}, path, label, exact_labels
+        )
+
+    if embeddings is not None:
+        dataset = replace(
+            dataset, embeddings=read_matrix(embeddings, len(dataset), "embeddings")[0]
+        )
+    if probs is not None:
+        bound, labels = read_probabilities(probs, dataset.labels)
+        dataset = replace(dataset, probs=bound, labels=labels)
+    return dataset
+
+
+def _kind_named(name: str) -> Kind:
+    try:
+        return Kind(name.lower())
+    except ValueError:
+        raise unknown_name("column kind", name, Kind) from None
+
+
+def _from_table(
+    table: Table, path: Path | None, label: Any, named: list[tuple[str, Kind]], exact: bool
+) -> Dataset:
+    frame = table.frame
+    _require_rows(len(frame), path)
+    if label is None:
+        raise InputError(
+            f"Name the column of labels with --label. The columns are {listed(frame.columns, 20)}."
+        )
+    kinds = {table.resolve(name): kind for name, kind in named}
+    if np.isscalar(label):
+        label = table.resolve(label)
+        if label in kinds:
+            raise InputError(f"Column '{label}' cannot be both the label and '{kinds[label]}'.")
+        if f"{label} (2)" in frame and not frame[label].equals(frame[f"{label} (2)"]):
+            raise InputError(
+                f"Two different columns are named '{label}'. Rename the one that is not the label."
+            )
+        labels = read_labels(frame[label], from_text=table.from_text, exact=exact)
+        frame = frame.drop(columns=label)
+    else:
+        labels = read_labels(_label_series(label, len(frame)), exact=exact)
+
+    folder = path.parent if path else Path()
+    columns = [
+        read_column(cells, kinds.get(name) or _image_paths(cells, folder), table.decimal)
+        for name, cells in ((name, frame[name]) for name in frame.columns)
+    ]
+    return Dataset(path.name if path else "data frame", labels, frame, columns, notes=table.notes)
+
+
+def _image_paths(cells: pd.Series, folder: Path) -> Kind | None:
+    """``IMAGE`` if the cells name image files that exist."""
+    sample = sample_cells(cells).head(20)
+    paths = [cell for cell in sample if isinstance(cell, str) and cell.lower().endswith(SUFFIXES)]
+    images = images_from_cells(pd.Series(paths), folder)
+    return Kind.IMAGE if sum(map(os.path.isfile, images.sources)) > len(sample) / 2 else None
+
+
+def _with_input(dataset: Dataset, chosen: str | None, path: Path | None) -> Dataset:
+    """Take the features from the chosen column, or from one that plainly holds them."""
+    column = _input_column(dataset.columns, chosen)
+    if column is None:
+        return dataset
+    dataset = replace(dataset, input_column=column.name)
+    if column.kind == Kind.TEXT:
+        return replace(dataset, texts=column.values)
+    if column.kind == Kind.IMAGE:
+        return replace(
+            dataset, images=images_from_cells(column.values, path.parent if path else Path())
+        )
+    what = f"vectors in '{column.name}'"
+    return replace(dataset, embeddings=read_matrix(column.values.tolist(), len(dataset), what)[0])
+
+
+def _input_column(columns: list[Column], chosen: str | None) -> Column | None:
+    if chosen is not None:
+        return next(column for column in columns if column.name == chosen)
+    rich = [column for column in columns if column.kind in (Kind.IMAGE, Kind.VECTOR)]
+    if len(rich) > 1:
+        names = listed(column.name for column in rich)
+        raise InputError(
+            f"The columns {names} each hold images or vectors. Keep one and --ignore the rest."
+        )
+    features = [column for column in columns if column.is_feature]
+    lone_text = features if [column.kind for column in features] == [Kind.TEXT] else []
+    return next(iter(rich or lone_text), None)
+
+
+def _from_folder(folder: Path, exact: bool) -> Dataset:
+    paths, classes = list_image_folder(folder)
+    _require_rows(len(paths), folder)
+    ids = pd.Series([path.relative_to(folder).as_posix() for path in paths])
+    labels = read_labels(pd.Series(classes), exact=exact)
+    return Dataset(folder.resolve().name, labels, images=Images(paths), ids=ids)
+
+
+def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: bool) -> Dataset:
+    arrays = {name.lower(): array for name, array in arrays.items()}
+    if label is None or isinstance(label, str):
+        wanted = (label or "y").lower()
+        if path is None:
+            raise InputError("An array has no label column. Pass the labels themselves: label=y.")
+        if not {"x", wanted} <= arrays.keys():
+            raise InputError(
+                f"{path} needs arrays named 'x' and '{wanted}'; it has {listed(arrays)}."
+            )
+        label = arrays[wanted]
+    name = path.name if path else "array"
+    if arrays.get("x") is None:  # labels alone, to go with probs= or embeddings=
+        return Dataset(name, read_labels(_label_series(label, len(label)), exact=exact))
+
+    given = arrays["x"]
+    is_text = isinstance(given, list | tuple) and any(isinstance(item, str) for item in given[:100])
+    x = np.array(given, dtype=object) if is_text else as_array(given, "rows")
+    if x.ndim == 0:
+        raise InputError(
+            f"Cannot read data of type {type(given).__name__}. Pass a path, a frame or an array."
+        )
+    _require_rows(len(x), path)
+    series = _label_series(label, len(x))
+    if x.ndim == 2 and x.dtype.kind in "OUS":
+        return _from_table(
+            table_from_frame(pd.DataFrame(x).infer_objects()), path, series, [], exact
+        )
+    dataset = Dataset(name, read_labels(series, exact=exact))
+    if x.ndim > 2:
+        return replace(dataset, images=images_from_array(x))
+    if x.dtype.kind in "OUS":
+        return replace(dataset, texts=read_column(pd.Series(x), Kind.TEXT).values)
+    return replace(dataset, embeddings=read_matrix(x, len(x), "rows")[0])
+
+
+def _label_series(label: Any, rows: int) -> pd.Series:
+    if not isinstance(label, pd.Series | list | tuple):
+        label = as_array(label, "labels")
+        if label.ndim == 2 and label.shape[1] == 1:
+            label = label[:, 0]
+        if label.ndim != 1:
+            raise InputError(
+                f"The labels must be one class for each row, not an array of shape {label.shape}."
+            )
+    if len(label) != rows:
+        raise InputError(f"There are {len(label):,} labels for {rows:,} rows.")
+    return pd.Series(label).reset_index(drop=True)
+
+
+def _require_rows(rows: int, path: Path | None) -> None:
+    if not rows:
+        raise InputError(f"{path or 'The data'} has no rows of data.")
+    limits.within(rows, limits.ROWS, "rows")

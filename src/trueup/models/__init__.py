@@ -1,0 +1,1 @@
+"""Feature encoders and the classifiers that trueup trains on them."""

@@ -1,0 +1,134 @@
+"""Pretrained text and image encoders from Hugging Face. Needs the ``deep`` extra."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL.Image import Image
+
+from trueup.numerics.arrays import Floats
+
+MOST_TOKENS = 256
+_DINO_PIXELS = 168  # DINOv2 takes any size; this one is as accurate as 224 at twice the speed
+
+
+class HubEncoder(torch.nn.Module):
+    """A network that maps a batch of texts or images to unit-length vectors.
+
+    Only safetensors weights are read, and no code that comes with the model is run.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self.network = transformers.AutoModel.from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+        )
+
+    def prepare(self, items: Sequence[Any]) -> dict[str, torch.Tensor]:
+        """Turn texts or images into the network's inputs."""
+        raise NotImplementedError
+
+    def for_inference(self) -> HubEncoder:
+        """Move to the GPU if there is one, and to bfloat16 where the hardware computes in it."""
+        if torch.cuda.is_available():
+            device, native = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            able = torch.cpu.get_capabilities()
+            device, native = "cpu", bool(able.get("avx512_bf16") or able.get("amx_bf16"))
+        return self.to(device, torch.bfloat16 if native else torch.float32).eval()
+
+    @torch.inference_mode()
+    def embed(self, items: Sequence[Any]) -> Floats:
+        """The vectors of a batch."""
+        inputs = {
+            name: tensor.to(
+                self.network.device, self.network.dtype if tensor.is_floating_point() else None
+            )
+            for name, tensor in self.prepare(items).items()
+        }
+        return torch.nn.functional.normalize(self(inputs).float()).cpu().numpy()
+
+
+class TextEncoder(HubEncoder):
+    """Pools token states as the model's sentence-transformers settings say, else by their mean."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False
+        )
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        self._two_towers = hasattr(self.network, "get_text_features")
+        if self.network.config.is_encoder_decoder:
+            self.network = self.network.get_encoder()
+        pooling = folder / "1_Pooling" / "config.json"
+        self._first_token = pooling.exists() and json.loads(pooling.read_bytes()).get(
+            "pooling_mode_cls_token"
+        )
+
+    def prepare(self, items: Sequence[str]) -> dict[str, torch.Tensor]:
+        """Tokenise, keeping the start of a long text."""
+        length = min(MOST_TOKENS, self._tokenizer.model_max_length)
+        return dict(
+            self._tokenizer(
+                [text[: 16 * length] for text in items],
+                padding="max_length" if self._two_towers else True,
+                truncation=True,
+                max_length=length,
+                return_tensors="pt",
+            )
+        )
+
+    def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        """One vector a text."""
+        if self._two_towers:
+            return self.network.get_text_features(**inputs).pooler_output
+        states = self.network(**inputs).last_hidden_state.float()
+        if self._first_token:
+            return states[:, 0]
+        mask = inputs["attention_mask"][..., None]
+        return (states * mask).sum(dim=1) / mask.sum(dim=1)
+
+
+class ImageEncoder(HubEncoder):
+    """Uses the model's own preprocessing and pooled output."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._processor = transformers.AutoImageProcessor.from_pretrained(
+            folder, backend="pil", trust_remote_code=False
+        )
+        self._settings: dict[str, Any] = {}
+        if self.network.config.model_type.startswith("dinov2"):
+            self._settings = {
+                "size": {"height": _DINO_PIXELS, "width": _DINO_PIXELS},
+                "do_center_crop": False,
+            }
+
+    def prepare(self, items: Sequence[Image]) -> dict[str, torch.Tensor]:
+        """Resize and normalise."""
+        return {
+            "pixel_values": self._processor(
+                list(items), return_tensors="pt", **self._settings
+            ).pixel_values
+        }
+
+    def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        """One vector an image."""
+        if hasattr(self.network, "get_image_features"):
+            return self.network.get_image_features(**inputs).pooler_output
+        outputs = self.network(**inputs)
+        # A classifier's checkpoint has no weights for a dense pooler, which would be random.
+        if (
+            hasattr(getattr(self.network, "pooler", None), "dense")
+            or outputs.get("pooler_output") is None
+        ):
+            return outputs.last_hidden_state[:, 0]
+        return outputs.pooler_output.flatten(1)

@@ -1,0 +1,1 @@
+"""Array routines that the methods share: folds, neighbours, intervals and optimisation."""

@@ -1,0 +1,56 @@
+"""The forward-corrected likelihood of noisy labels, and the optimiser that fits it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+
+from trueup.numerics.arrays import Floats, Ints
+
+_LOWEST_LOGIT = -60.0  # keeps float32 products clear of subnormals, which are slow
+
+
+def softmax(logits: Floats) -> Floats:
+    """Row-wise softmax that never returns an exact zero."""
+    probs = logits - logits.max(axis=1, keepdims=True)
+    np.exp(np.maximum(probs, _LOWEST_LOGIT, out=probs), out=probs)
+    probs /= row_sums(probs)
+    return probs
+
+
+def row_sums(matrix: Floats) -> Floats:
+    """Row sums as a column. A product is several times faster than ``sum`` on short rows."""
+    return matrix @ np.ones((matrix.shape[1], 1), matrix.dtype)
+
+
+def forward_loss(probs: Floats, emission: Floats) -> tuple[float, Floats]:
+    """The summed loss ``-log (p T)[label]``, and its gradient in the logits behind ``probs``.
+
+    ``emission[n, k]`` is the chance of row n's given label were its true class k, that is
+    ``T[k, label[n]]``. One-hot rows give plain cross-entropy (Patrini et al., 2017).
+    """
+    posterior = probs * emission
+    likelihood = row_sums(posterior)
+    posterior /= likelihood
+    return -float(np.log(likelihood).sum(dtype=np.float64)), probs - posterior
+
+
+def entropy(labels: Ints) -> float:
+    """The summed loss of predicting only how common each label is."""
+    return -float(np.log(np.bincount(labels)[labels] / len(labels)).sum())
+
+
+def descend(
+    objective: Callable[[Floats], tuple[float, Floats]],
+    start: Floats,
+    *,
+    steps: int,
+    tolerance: float = 1e-6,
+    bounds: Sequence[tuple[float | None, float | None]] | None = None,
+) -> tuple[Floats, float]:
+    """Minimise by L-BFGS an objective that returns its gradient too; return point and value."""
+    options = {"maxiter": steps, "ftol": tolerance, "maxcor": 6}
+    result = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return result.x, float(result.fun)

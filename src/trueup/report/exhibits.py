@@ -1,0 +1,102 @@
+"""The evidence that a check shows. Each kind has a bounded size, and a macro in the page."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from trueup.numerics.arrays import Flags, Floats
+
+
+@dataclass(frozen=True)
+class Example:
+    """One row, as a person would want to see it.
+
+    Attributes:
+        row: Its position.
+        label: Its label, or None.
+        id: The user's name for it.
+        thumbnail: A ``data:`` URL of its image.
+        text: The start of its text.
+        cells: Some of its cells, by column.
+        suggested: The label that it should probably have.
+        score: The check's score, formatted.
+        remark: Why it is shown.
+        marked: The columns that explain the finding.
+    """
+
+    row: int
+    label: str | None
+    id: str | None = None
+    thumbnail: str | None = None
+    text: str | None = None
+    cells: dict[str, str] = field(default_factory=dict)
+    suggested: str | None = None
+    score: str = ""
+    remark: str = ""
+    marked: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows, in groups that belong together; ``headings`` has one for each group, or none."""
+
+    title: str
+    groups: list[list[Example]]
+    headings: list[str] = field(default_factory=list)
+    score_name: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A plain table."""
+
+    title: str
+    header: list[str]
+    lines: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A named value a bar, with its caption; ``marked`` bars are drawn as a warning."""
+
+    title: str
+    bars: list[tuple[str, float, str]]
+    marked: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """A transition matrix, with true classes down and given labels across."""
+
+    title: str
+    classes: list[str]
+    shares: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Counts of a score on a log scale, and how many in each bin were flagged."""
+
+    title: str
+    edges: list[float]
+    counts: list[int]
+    flagged: list[int]
+
+    @classmethod
+    def of(cls, title: str, scores: Floats, flagged: Flags, span: tuple[float, float]) -> Histogram:
+        """Bin the scores that are not NaN; those outside ``span`` go in the end bins."""
+        known = ~np.isnan(scores)
+        scores = scores[known].clip(*span)
+        counts, edges = np.histogram(scores, 40, span)
+        return cls(
+            title,
+            edges.tolist(),
+            counts.tolist(),
+            np.histogram(scores[flagged[known]], edges)[0].tolist(),
+        )
+
+
+Exhibit: TypeAlias = Examples | Listing | Bars | Heatmap | Histogram

@@ -1,0 +1,1 @@
+"""Whole jobs, which combine the methods and return reports."""

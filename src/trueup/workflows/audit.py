@@ -1,0 +1,162 @@
+"""Run the checks on a data set and gather their findings."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.data import Dataset, read_dataset
+from trueup.errors import InputError, MissingExtraError, unknown_name
+from trueup.progress import progress_bar
+from trueup.report import CheckResult, Report, Status
+from trueup.workflows.checks import CHECKS
+from trueup.workflows.checks.schema import column_role
+from trueup.workflows.evidence import Evidence
+from trueup.workflows.features import encoder_name
+
+_ROW_COLUMNS = [
+    "label_error",
+    "label_error_score",
+    "suggested_label",
+    "outlier",
+    "outlier_score",
+    "duplicate_set",
+]
+
+
+def audit(
+    data: Any,
+    label: Any = None,
+    *,
+    text: str | None = None,
+    image: str | None = None,
+    id: str | None = None,
+    ignore: str | Iterable[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    embeddings: Any = None,
+    probs: Any = None,
+    encoder: str | None = None,
+    checks: str | Iterable[str] | None = None,
+    seed: int = 0,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    exact_labels: bool = False,
+) -> Report:
+    """Find wrong labels, duplicates, outliers, leakage and imbalance in a labelled data set.
+
+    Args:
+        data: A path to a table, an ``.npz`` or a folder of images; a pandas or polars frame; or
+            an array of embeddings, images or texts.
+        label: The column of labels, or the labels themselves.
+        text: The column of texts. Other columns are then not features.
+        image: The column of image bytes or paths. Other columns are then not features.
+        id: A column that names the rows. It is copied to ``Report.rows``.
+        ignore: Columns to leave out.
+        kinds: Column kinds to use in place of the inferred ones, such as ``{"zip": "category"}``.
+        embeddings: Your own (rows, dimensions) features, as an array, a frame or a path.
+        probs: Your own out-of-sample probabilities, likewise. Named columns bind by name.
+        encoder: A Hugging Face name or folder; or ``"tfidf"`` or ``"pixels"``, which need no model.
+        checks: The checks to run; all by default.
+        seed: Seeds the folds and samples. A run repeats exactly.
+        decimal: The decimal mark of a text file, where it cannot be told.
+        encoding: The encoding of a text file.
+        exact_labels: Do not merge labels that differ only in case, spacing or number format.
+
+    Raises:
+        InputError: If the data or an option cannot be used.
+
+    Example:
+        >>> from sklearn.datasets import load_digits
+        >>> x, y = load_digits(return_X_y=True)
+        >>> y[100] = 9
+        >>> rows = audit(x, label=y, checks=["labels"]).rows
+        >>> rows.loc[100, ["label", "label_error", "suggested_label"]].tolist()
+        [np.int64(9), np.True_, np.int64(4)]
+    """
+    names = _check_names(checks)
+    if not 0 <= seed < 2**31:
+        raise InputError(f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
+    dataset = read_dataset(
+        data,
+        label,
+        text=text,
+        image=image,
+        id=id,
+        ignore=ignore,
+        kinds=kinds,
+        embeddings=embeddings,
+        probs=probs,
+        decimal=decimal,
+        encoding=encoding,
+        exact_labels=exact_labels,
+    )
+    evidence = Evidence(dataset, encoder=encoder_name(dataset, encoder), seed=seed)
+    results = {}
+    with progress_bar("Running checks", len(names)) as advance:
+        for name in names:
+            results[name] = _run_check(name, evidence)
+            advance(1)
+    return Report(results, _rows(dataset, results), _facts(evidence))
+
+
+def _check_names(checks: str | Iterable[str] | None) -> list[str]:
+    if checks is None:
+        return list(CHECKS)
+    wanted = {
+        name.strip().lower() for name in (checks.split(",") if isinstance(checks, str) else checks)
+    } - {""}
+    for name in sorted(wanted - CHECKS.keys()):
+        raise unknown_name("check", name, CHECKS)
+    if not wanted:
+        raise InputError(f"Name at least one check: {', '.join(CHECKS)}.")
+    return [name for name in CHECKS if name in wanted]
+
+
+def _run_check(name: str, evidence: Evidence) -> CheckResult:
+    """One check that breaks must neither stop the others nor look like a pass."""
+    try:
+        return CHECKS[name](evidence)
+    except InputError:
+        raise
+    except MissingExtraError as error:
+        return CheckResult(
+            Status.ERROR, "Could not run: an extra is not installed.", actions=[str(error)]
+        )
+    except Exception as error:
+        logging.getLogger("trueup").debug("The %s check broke", name, exc_info=True)
+        return CheckResult(
+            Status.ERROR,
+            f"Could not run: {type(error).__name__}: {error}",
+            actions=[f"Do not count on the {name} check: it could not run."],
+        )
+
+
+def _rows(dataset: Dataset, results: dict[str, CheckResult]) -> pd.DataFrame:
+    """The fixed columns are always there, and empty if their check gave no answer."""
+    columns: dict[str, Any] = {
+        "row": np.arange(len(dataset)),
+        "label": dataset.labels.decode(dataset.labels.codes),
+    }
+    columns |= dict.fromkeys(_ROW_COLUMNS)
+    for result in results.values():
+        columns |= result.columns
+    if dataset.ids is not None:
+        columns["id"] = dataset.ids
+    return pd.DataFrame(columns)
+
+
+def _facts(evidence: Evidence) -> dict[str, Any]:
+    dataset = evidence.dataset
+    return {
+        "name": dataset.name,
+        "rows": len(dataset),
+        "classes": len(dataset.labels.classes),
+        "features": dataset.modality,
+        "encoder": evidence.encoder,
+        "columns": {column.name: column_role(dataset, column) for column in dataset.columns},
+        "seed": int(evidence.seed),
+    }
