@@ -40,5 +40,5 @@ def listed(items: Iterable[object], most: int = 5) -> str:
 
 
 def printable(text: str) -> str:
-    """Show control characters as escapes, so that a terminal or an XML parser takes them as text."""
+    """Show control characters as escapes, so that terminals and XML parsers take them as text."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

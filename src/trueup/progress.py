@@ -10,11 +10,13 @@ from rich.progress import MofNCompleteColumn, Progress
 
 
 @contextmanager
-def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    description: str, total: int | None, done: int = 0
+) -> Iterator[Callable[[int], None]]:
     """Show a bar on standard error, and yield a function that advances it."""
     console = Console(stderr=True)
     visible = console.is_terminal or console.is_jupyter
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    columns = *Progress.get_default_columns(), *[MofNCompleteColumn()] * bool(total)
     with Progress(*columns, console=console, transient=True, disable=not visible) as bar:
         task = bar.add_task(description, total=total, completed=done)
         yield lambda steps: bar.advance(task, steps)

@@ -13,7 +13,10 @@ Data = Annotated[
     Path,
     Argument(
         metavar="DATA",
-        help="CSV, TSV, Parquet, JSON Lines, Excel, an .npz with x and y, or a folder of class folders.",
+        help=(
+            "CSV, TSV, Parquet, JSON Lines, Excel, an .npz with x and y, or a folder of class "
+            "folders."
+        ),
     ),
 ]
 Label = Annotated[str | None, Option(metavar="COL", help="The column of labels.")]

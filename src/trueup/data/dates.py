@@ -44,7 +44,8 @@ def _day_comes_first(text: pd.Series) -> bool:
     unclear = text[(parts[0] != parts[1]) & (parts <= 12).all(axis=1)]
     if len(unclear) and (day_first or not unclear.str.match(r"\d+\.").all()):
         raise InputError(
-            f"In column '{text.name}', the date '{unclear.iloc[0]}' could have the day or the month "
+            f"In column '{text.name}', the date '{unclear.iloc[0]}' could have the day or the "
+            "month "
             f"first. Add --kind '{text.name}=date-dmy' or --kind '{text.name}=date-mdy'."
         )
     return len(unclear) > 0  # dotted dates always start with the day

@@ -45,7 +45,7 @@ class Images:
         return len(self.sources)
 
     def open(self, row: int, at_least: int) -> Image.Image:
-        """Decode to upright 8-bit RGB. A large JPEG may come smaller, down to ``at_least`` pixels."""
+        """Decode to upright 8-bit RGB. A large JPEG may shrink, down to ``at_least`` pixels."""
         source = self.sources[row]
         if isinstance(source, np.ndarray):
             return _as_rgb(Image.fromarray(source))

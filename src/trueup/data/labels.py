@@ -91,7 +91,8 @@ def _require_classes(labels: Labels, subject: str) -> None:
         )
     if len(counts) > max(20, counts.sum() / 2):
         raise InputError(
-            f"{subject} have {len(counts):,} different values in {counts.sum():,} rows, like an id or "
+            f"{subject} have {len(counts):,} different values in {counts.sum():,} rows, like an "
+            "id or "
             "a measurement. trueup audits classification data: name a column of classes."
         )
     limits.within(len(counts), limits.CLASSES, "classes")

@@ -84,7 +84,8 @@ def _require_named(header: pd.Series, filled: pd.DataFrame, source: str) -> None
     overflows = filled.iloc[:, named:].any(axis=1)
     if overflows.any():
         raise InputError(
-            f"Line {int(overflows.idxmax()) + 1} of {source} has more cells than the header's {named}. "
+            f"Line {overflows.index[overflows][0] + 1} of {source} has more cells than the "
+            f"header's {named}. "
             "Name every column, and quote cells that hold the separator."
         )
 

@@ -19,7 +19,7 @@ _SUM_SLACK = 0.05  # room for probabilities that were rounded when saved
 
 
 def read_probabilities(source: Any, labels: Labels) -> tuple[Floats, Labels]:
-    """Return probabilities in the order of the classes, and labels that include the model's classes.
+    """Return probabilities in class order, and labels that include the model's classes.
 
     Named columns bind by name. Unnamed ones are taken in the sorted order of the labels, and
     refused if another order plainly fits better. One column is the probability of the second of
@@ -38,7 +38,8 @@ def read_probabilities(source: Any, labels: Labels) -> tuple[Floats, Labels]:
         return probs, labels
     if missing := [label for label in labels.classes if label not in classes]:
         raise InputError(
-            f"The probabilities have no column for {listed(missing)}; they have {listed(names or [])}."
+            f"The probabilities have no column for {listed(missing)}; they have "
+            f"{listed(names or [])}."
         )
     labels = labels.with_classes(classes)
     return probs[:, [classes.index(label) for label in labels.classes]], labels
@@ -48,7 +49,7 @@ def _named_classes(names: list[str], labels: Labels) -> list[Any] | None:
     """The class of each column, allowing a shared prefix such as ``p_``; None if they name none."""
     known = {spelling_key(str(label)): label for label in labels.classes}
     known |= {str(label): label for label in labels.classes}
-    shared = os.path.commonprefix(names)
+    shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
     prefixes = ["", re.sub(r"[^\W_]*$", "", shared), shared]
     for prefix in prefixes:
         bare = [name.removeprefix(prefix) for name in names]
@@ -75,7 +76,8 @@ def _unnamed_classes(columns: int, labels: Labels) -> list[Any]:
     if all(label in range(columns) for label in labels.classes):
         return list(range(columns))
     raise InputError(
-        f"The probabilities have {columns} columns, but the labels have {len(labels.classes)} classes. "
+        f"The probabilities have {columns} columns, but the labels have {len(labels.classes)} "
+        "classes. "
         "Name each column after its class, in a table or a frame."
     )
 
@@ -88,8 +90,10 @@ def _require_distributions(probs: Floats) -> None:
         if bad.any():
             at = int(bad.argmax())
             raise InputError(
-                f"Row {rows.start + at} of the probabilities sums to {sums[at]:.3g} and its lowest value is "
-                f"{block[at].min():.3g}. Each row must be 0 or more and sum to 1: apply a softmax to "
+                f"Row {rows.start + at} of the probabilities sums to {sums[at]:.3g} and its "
+                "lowest value is "
+                f"{block[at].min():.3g}. Each row must be 0 or more and sum to 1: apply a "
+                "softmax to "
                 "logits, and leave out other columns."
             )
 
@@ -110,6 +114,7 @@ def _require_fitting_order(probs: Floats, labels: Labels) -> None:
     if reordered > 3 * as_given + 5 and reordered - as_given > 0.05 * labelled.sum():
         order = [labels.classes[code] for code in np.argsort(columns)]
         raise InputError(
-            f"The columns of the probabilities do not fit the sorted class order {listed(labels.classes)}; "
+            "The columns of the probabilities do not fit the sorted class order "
+            f"{listed(labels.classes)}; "
             f"they fit {listed(order)}. Name each column after its class, in a table or a frame."
         )

@@ -43,7 +43,7 @@ def read_dataset(
     encoding: str = "utf-8-sig",
     exact_labels: bool = False,
 ) -> Dataset:
-    """Read a file, a folder of images, a frame or an array. See :func:`trueup.audit` for the options."""
+    """Read a file, a folder of images, a frame or an array, with :func:`trueup.audit`'s options."""
     if text is not None and image is not None:
         raise InputError("Give --text or --image, not both.")
     if decimal not in (None, ".", ","):

@@ -10,11 +10,14 @@ scores are replaced by normal quantiles, in which overlapping classes follow a p
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from scipy.special import ndtri
 
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.likelihood import descend, entropy, forward_loss, row_sums, softmax
+from trueup.numerics.parallel import thread_map
 
 _LEAST_SHARE = 1e-3
 _ROWS_PER_CLASS = 10
@@ -38,8 +41,8 @@ def error_shares(labels: Ints, probs: Floats, transition: Floats) -> Floats | No
     scores = _normal_quantiles(probs)
     given = np.eye(classes, dtype=np.float32)[labels]
     flips = transition.T[labels] - given
-    shares, with_floor = _fit_floor(scores, given, flips, most=1.0)
-    _, without = _fit_floor(scores, given, flips, most=_LEAST_SHARE)
+    fit = partial(_fit_floor, scores, given, flips)
+    (shares, with_floor), (_, without) = thread_map(fit, [1.0, _LEAST_SHARE])
 
     errors = (shares * (1 - transition.diagonal()))[labels].sum()
     information = max(entropy(labels) - with_floor, 0)

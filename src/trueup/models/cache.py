@@ -52,5 +52,6 @@ def open_cache(encoder_key: str) -> Iterator[EmbeddingCache]:
             yield EmbeddingCache(connection)
     except (sqlite3.Error, PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(
-            f"Cannot use the embedding cache {path}: {error}. Delete it, or set TRUEUP_CACHE to another folder."
+            f"Cannot use the embedding cache {path}: {error}. Delete it, or set TRUEUP_CACHE to "
+            "another folder."
         ) from error

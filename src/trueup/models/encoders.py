@@ -85,9 +85,11 @@ def model_folder(encoder: str) -> Path:
     if Path(encoder).is_dir():
         return Path(encoder).resolve()
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
-        return Path(snapshot_download(encoder, allow_patterns=_FILES))
+        with disable_progress_bars(), progress_bar(f"Fetching {encoder}", None):
+            return Path(snapshot_download(encoder, allow_patterns=_FILES))
     except Exception as error:  # the hub client and its HTTP library share no base class
         raise InputError(
             f"The encoder '{encoder}' is neither a folder nor a model that could be fetched from "

@@ -14,7 +14,7 @@ from PIL.Image import Image
 from trueup.numerics.arrays import Floats
 
 MOST_TOKENS = 256
-_DINO_PIXELS = 168  # DINOv2 takes any size; this one is as accurate as 224 at twice the speed
+DINO_PIXELS = 168  # DINOv2 takes any size; this one nearly matches 224 at twice the speed
 
 
 class HubEncoder(torch.nn.Module):
@@ -108,7 +108,7 @@ class ImageEncoder(HubEncoder):
         self._settings: dict[str, Any] = {}
         if self.network.config.model_type.startswith("dinov2"):
             self._settings = {
-                "size": {"height": _DINO_PIXELS, "width": _DINO_PIXELS},
+                "size": {"height": DINO_PIXELS, "width": DINO_PIXELS},
                 "do_center_crop": False,
             }
 

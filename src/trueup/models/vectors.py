@@ -19,9 +19,14 @@ def condition(embeddings: Floats) -> Floats:
     """
     sample = embeddings[sample_rows(len(embeddings), 2_000)].astype(np.float64)
     finite = np.isfinite(sample)
-    sample = np.where(
-        finite, sample, np.ma.median(np.ma.array(sample, mask=~finite), axis=0).filled(0)
-    )
+    if not finite.all():
+        sample = np.where(
+            finite,
+            sample,
+            np.nanmedian(
+                np.where(finite | ~finite.any(axis=0), np.nan_to_num(sample), np.nan), axis=0
+            ),
+        )
     ordered = np.sort(sample, axis=0)
     low, lower, median, upper, high = ordered[
         (np.array([0.02, 0.25, 0.5, 0.75, 0.98]) * len(sample)).astype(int)

@@ -11,7 +11,6 @@ from trueup.numerics.neighbours import NeighbourGraph
 
 _REFERENCE_NEIGHBOUR = 5
 _CHANCE_PAIRS = 0.1
-_LOCAL_CLOSENESS = 0.7
 _FEW_PATTERNS = 30
 
 
@@ -25,7 +24,8 @@ def near_pairs(graph: NeighbourGraph, closeness: float = 0.5) -> Ints:
 
     A pair must be within ``closeness`` times the usual distance to a fifth neighbour. In few
     dimensions close pairs also arise by chance, so the radius shrinks until a tenth of a pair is
-    expected in the whole data set: around a row, ``k (r / d_k) ** m`` others lie within ``r``, for intrinsic dimension ``m``.
+    expected in the whole data set: around a row,
+    ``k (r / d_k) ** m`` others lie within ``r``, for intrinsic dimension ``m``.
     """
     rows, k = graph.distances.shape
     if k < 2:
@@ -37,10 +37,9 @@ def near_pairs(graph: NeighbourGraph, closeness: float = 0.5) -> Ints:
         return np.empty((0, 2), np.intp)
     dimension = np.log(k / reference) / max(np.log(outer / inner), 1e-3)
     by_chance = (2 * _CHANCE_PAIRS / (rows * reference)) ** (1 / dimension)
-    radius = inner * min(closeness, by_chance)
-    # Inside a class that is merely tighter than the others, every neighbour is close.
-    local = np.clip(_LOCAL_CLOSENESS * graph.distances[:, -1:], radius / 5, radius)
-    row, column = np.nonzero(graph.distances <= local)
+    # Where rows are merely denser than elsewhere, the yardstick shrinks with them.
+    yardstick = graph.distances[:, -1:].clip(inner / 4, inner)
+    row, column = np.nonzero(graph.distances <= yardstick * min(closeness, by_chance))
     return np.unique(np.sort(np.column_stack([row, graph.indices[row, column]]), axis=1), axis=0)
 
 

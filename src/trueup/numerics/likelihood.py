@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,7 +15,9 @@ _LOWEST_LOGIT = -60.0  # keeps float32 products clear of subnormals, which are s
 
 def softmax(logits: Floats) -> Floats:
     """Row-wise softmax that never returns an exact zero."""
-    probs = logits - logits.max(axis=1, keepdims=True)
+    # On short rows a running maximum over the columns is several times faster than ``max``.
+    top = reduce(np.maximum, logits.T) if logits.shape[1] <= 16 else logits.max(axis=1)
+    probs = logits - top[:, None]
     np.exp(np.maximum(probs, _LOWEST_LOGIT, out=probs), out=probs)
     probs /= row_sums(probs)
     return probs

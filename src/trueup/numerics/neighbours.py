@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import faiss
 import numpy as np
+from numpy.typing import NDArray
 
 from trueup.numerics.arrays import Floats, Ints, row_chunks, sample_rows
 
@@ -34,9 +35,9 @@ def neighbour_graph(
     points: Floats, k: int = 20, *, seed: int = 0, exact_up_to: int = _EXACT_UP_TO
 ) -> NeighbourGraph:
     """Find the ``k`` nearest other rows of every row (fewer if there are not that many)."""
-    # Centring keeps the search's |a|² + |b|² - 2ab from losing small distances.
-    points = np.ascontiguousarray(points - points.mean(axis=0), dtype=np.float32)
+    points = _centred(points)
     k = min(k, len(points) - 1)
+    found: Ints
     if len(points) <= exact_up_to:
         found, recall = faiss.knn(points, points, k + 1)[1], 1.0
     else:
@@ -54,19 +55,35 @@ def neighbour_graph(
     return NeighbourGraph(indices, distances, recall)
 
 
+def cluster_distances(points: Floats, clusters: int, *, seed: int = 0) -> Floats:
+    """Each row's distance to the nearest of ``clusters`` k-means centres."""
+    points = _centred(points)
+    return np.sqrt(faiss.knn(points, _centres(points, clusters, seed), 1)[0][:, 0].clip(min=0))
+
+
+def _centred(points: Floats) -> NDArray[np.float32]:
+    """Centring keeps the search's |a|² + |b|² - 2ab from losing small distances."""
+    return np.ascontiguousarray(points - points.mean(axis=0), dtype=np.float32)
+
+
+def _centres(points: Floats, clusters: int, seed: int) -> NDArray[np.float32]:
+    per_centre = max(64, 8_000 // clusters)
+    kmeans = faiss.Kmeans(
+        points.shape[1],
+        clusters,
+        niter=8,
+        seed=seed,
+        min_points_per_centroid=1,
+        max_points_per_centroid=per_centre,
+    )
+    kmeans.train(points)
+    return np.asarray(kmeans.centroids)
+
+
 def _search_cells(points: Floats, k: int, seed: int) -> tuple[Ints, float]:
     """Search only the k-means cells nearest to each row, as many as the wanted recall needs."""
     cells = max(1, int(np.sqrt(len(points))))
-    kmeans = faiss.Kmeans(
-        points.shape[1],
-        cells,
-        niter=5,
-        seed=seed,
-        min_points_per_centroid=1,
-        max_points_per_centroid=64,
-    )
-    kmeans.train(points)
-    probes = faiss.knn(points, kmeans.centroids, min(_MOST_PROBES, cells))[1]
+    probes = faiss.knn(points, _centres(points, cells, seed), min(_MOST_PROBES, cells))[1]
     home = probes[:, 0]
 
     sample = sample_rows(len(points), _RECALL_SAMPLE, seed)
@@ -92,7 +109,7 @@ def _search_cells(points: Floats, k: int, seed: int) -> tuple[Ints, float]:
     return heap.I, float(recall[depth - 1])
 
 
-def _by_cell(cell_of: Ints, cells: int) -> list[Ints]:
+def _by_cell(cell_of: Ints, cells: int) -> list[NDArray[np.int64]]:
     """For each cell, the flat positions in ``cell_of`` that name it."""
     flat = cell_of.ravel()
     return np.split(

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import boxcox, ndtr, ndtri
 
 from trueup.numerics.arrays import Flags, Floats
-from trueup.numerics.neighbours import NeighbourGraph, neighbour_graph
+from trueup.numerics.neighbours import NeighbourGraph, cluster_distances, neighbour_graph
 
 _NEIGHBOURS = 10
+_CLUSTERS, _ROWS_PER_CLUSTER = 32, 100
 _FALSE_DISCOVERY_RATE = 0.05
 _GAP, _BEYOND_CHANCE = 2.0, 4.5
 
@@ -20,7 +21,7 @@ class Outliers:
     """Which rows lie far from all others.
 
     Attributes:
-        scores: How unusually far a row is from its neighbours, in standard deviations.
+        scores: How unusually far a row is from the others, in standard deviations.
         flagged: The outliers.
     """
 
@@ -28,27 +29,35 @@ class Outliers:
     flagged: Flags
 
 
-def find_outliers(points: Floats | NeighbourGraph) -> Outliers:
-    """Score rows by their mean distance to 10 neighbours, and flag those beyond the usual tail.
+def find_outliers(
+    points: Floats, graph: NeighbourGraph | None = None, *, seed: int = 0
+) -> Outliers:
+    """Flag rows that are unusually far from their 10 neighbours, or from every cluster.
 
-    The distances are made symmetric by a Box-Cox power and standardised, both from quantiles, so
-    that up to a tenth of the rows may be outliers. The cut holds the false discovery rate at 5%
-    (Benjamini and Hochberg, 1995) as far as the ordinary rows are then normal.
+    The score is the larger of the two standardised distances. The cut holds the false discovery
+    rate near 5% (Benjamini and Hochberg, 1995), as far as the scores of ordinary rows are normal.
 
     Args:
-        points: (rows, dimensions) distinct rows, or their neighbour graph.
+        points: (rows, dimensions) distinct rows, of which up to a tenth may be outliers.
+        graph: Their neighbour graph, if it has been made already.
+        seed: Seeds the clustering.
     """
-    graph = points if isinstance(points, NeighbourGraph) else neighbour_graph(points, _NEIGHBOURS)
-    k = int(np.clip(len(graph.distances) // 6, 1, _NEIGHBOURS))
-    distances = graph.distances[:, :k].mean(axis=1, dtype=np.float64)
-    relative = (distances / (np.median(distances) or 1)).clip(min=1e-3)
+    graph = graph or neighbour_graph(points, _NEIGHBOURS, seed=seed)
+    k = int(np.clip(len(points) // 6, 1, _NEIGHBOURS))
+    scores = _standardised(graph.distances[:, :k].mean(axis=1))
+    if len(points) >= _CLUSTERS * _ROWS_PER_CLUSTER:  # with fewer, a small class would get none
+        scores = np.maximum(scores, _standardised(cluster_distances(points, _CLUSTERS, seed=seed)))
+    return Outliers(scores, scores >= _cut(scores))
 
+
+def _standardised(distances: Floats) -> Floats:
+    """Z-scores after the Box-Cox power that makes the distances symmetric, all from quantiles."""
+    relative = (distances.astype(np.float64) / (np.median(distances) or 1)).clip(min=1e-3)
     powers = np.linspace(0, 3, 31)
     skew = boxcox(np.quantile(relative, [[0.15], [0.85]]), powers).sum(axis=0)
     symmetric = boxcox(relative, powers[np.abs(skew).argmin()])
     spread = np.quantile(symmetric, 0.85) / ndtri(0.85)
-    scores = symmetric / (spread if spread > 1e-3 else 0.5)  # on a grid, most distances are equal
-    return Outliers(scores, scores >= _cut(scores))
+    return np.asarray(symmetric / (spread if spread > 1e-3 else 0.5))  # on a grid, most are equal
 
 
 def _cut(scores: Floats) -> float:

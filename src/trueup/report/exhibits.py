@@ -23,8 +23,7 @@ class Example:
         cells: Some of its cells, by column.
         suggested: The label that it should probably have.
         score: The check's score, formatted.
-        remark: Why it is shown.
-        marked: The columns that explain the finding.
+        odd: The cells that explain the finding, by column.
     """
 
     row: int
@@ -35,8 +34,7 @@ class Example:
     cells: dict[str, str] = field(default_factory=dict)
     suggested: str | None = None
     score: str = ""
-    remark: str = ""
-    marked: tuple[str, ...] = ()
+    odd: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

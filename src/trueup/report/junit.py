@@ -9,7 +9,7 @@ from trueup.report.result import CheckResult, Status
 
 
 def junit_xml(name: str, checks: dict[str, CheckResult], fail_on: str) -> str:
-    """A check that trips the gate ``fail_on`` is a failure, and one that could not run an error."""
+    """A check that trips ``fail_on`` is a failure; one that could not run is an error."""
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         suites, "testsuite", name=printable(f"trueup {name}"), tests=str(len(checks))
@@ -24,4 +24,4 @@ def junit_xml(name: str, checks: dict[str, CheckResult], fail_on: str) -> str:
     for attribute, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
         suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(suites)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
+    return ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True).decode() + "\n"

@@ -27,7 +27,7 @@ class Report:
     Attributes:
         checks: Each check's result, by name.
         rows: One line for each input row, in order, as in ``rows.csv``.
-        data: What was audited: ``name``, ``rows``, ``classes``, ``features``, ``encoder``, ``seed``.
+        data: What was audited, as under ``data`` in ``report.json``.
     """
 
     checks: dict[str, CheckResult]

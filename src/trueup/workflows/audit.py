@@ -100,7 +100,8 @@ def audit(
         for name in names:
             results[name] = _run_check(name, evidence)
             advance(1)
-    return Report(results, _rows(dataset, results), _facts(evidence))
+    skipped_last = sorted(results.items(), key=lambda item: item[1].status == Status.SKIPPED)
+    return Report(dict(skipped_last), _rows(dataset, results), _facts(evidence))
 
 
 def _check_names(checks: str | Iterable[str] | None) -> list[str]:

@@ -14,7 +14,7 @@ _WRONG_LABELS, _COPIES, _FOREIGN = 40, 8, 6
 
 
 def run_demo() -> tuple[Report, dict[str, tuple[int, int, int]]]:
-    """Return the report and, for each kind of fault, the rows planted, found, and flagged besides."""
+    """Return the report and, by kind of fault, the rows planted, found, and flagged besides."""
     digits, random = load_digits(), np.random.default_rng(0)
     images, labels = (255 - digits.images * 255 / 16).astype(np.uint8), digits.target.copy()
     wrong, copied = np.split(

@@ -77,6 +77,11 @@ class Evidence:
         """One row for each distinct content: the nodes of the graph."""
         return np.flatnonzero(self.usable & (self.features.copies == np.arange(len(self.dataset))))
 
+    @property
+    def distinct_points(self) -> Floats:
+        """The points of ``distinct``."""
+        return _take(self.features.points, self.distinct)
+
     @cached_property
     def node(self) -> Ints:
         """Each usable row's position in ``distinct``."""
@@ -85,7 +90,7 @@ class Evidence:
     @cached_property
     def graph(self) -> NeighbourGraph:
         """The nearest neighbours among ``distinct``."""
-        return neighbour_graph(_take(self.features.points, self.distinct), seed=self.seed)
+        return neighbour_graph(self.distinct_points, seed=self.seed)
 
     def neighbours(self, rows: Ints) -> Ints:
         """(rows, k) nearest rows of other content."""

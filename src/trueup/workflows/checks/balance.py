@@ -37,7 +37,8 @@ def check_balance(evidence: Evidence) -> CheckResult:
     if rare:
         summary += f" Too rare to judge: {listed(rare)}."
         actions.append(
-            f"Check {listed(rare)} for typing slips, or collect more: under {FEWEST_ROWS} rows each."
+            f"Check {listed(rare)} for typing slips, or collect more: under {FEWEST_ROWS} rows "
+            "each."
         )
     if absent:
         summary += f" The probabilities have classes that no row is labelled as: {listed(absent)}."
@@ -46,14 +47,19 @@ def check_balance(evidence: Evidence) -> CheckResult:
         )
     if learnable := [name for name in small if name not in rare]:
         actions.append(
-            f"Judge models by per-class recall, and split by class: always answering '{names[largest]}' scores "
-            f"{percent(counts[largest] / counts.sum())}, and accuracy hardly notices {listed(learnable)}."
+            "Judge models by per-class recall, and split by class: always answering "
+            f"'{names[largest]}' scores "
+            f"{percent(counts[largest] / counts.sum())}, and accuracy hardly notices "
+            f"{listed(learnable)}."
         )
 
     shown, title = falling, "Rows in each class"
     if len(falling) > 2 * _SHOWN_AT_EACH_END:
         shown = np.concatenate([falling[:_SHOWN_AT_EACH_END], falling[-_SHOWN_AT_EACH_END:]])
-        title = f"Rows in the {_SHOWN_AT_EACH_END} largest and {_SHOWN_AT_EACH_END} smallest of {len(counts):,} classes"
+        title = (
+            f"Rows in the {_SHOWN_AT_EACH_END} largest and {_SHOWN_AT_EACH_END} smallest of "
+            f"{len(counts):,} classes"
+        )
     bars = [(names[code], float(counts[code]), f"{counts[code]:,}") for code in shown]
     metrics = {
         "counts": {

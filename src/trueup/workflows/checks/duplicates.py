@@ -33,18 +33,24 @@ def check_duplicates(evidence: Evidence) -> CheckResult:
     if spare:
         summary = (
             f"{count(sizes[real].sum(), 'row')} form {count(real.sum(), 'set')} of copies "
-            f"({(real & ~near).sum():,} exact, {(real & near).sum():,} near); {conflicts:,} with conflicting labels."
+            f"({(real & ~near).sum():,} exact, {(real & near).sum():,} near); {conflicts:,} with "
+            "conflicting labels."
         )
         if conflicts:
             actions.append(
-                f"Settle the labels of the {count(conflicts, 'set')} with duplicate_conflict in rows.csv."
+                f"Settle the labels of the {count(conflicts, 'set')} with duplicate_conflict in "
+                "rows.csv."
             )
         actions.append(
-            f"Keep one row of each duplicate_set ({count(spare, 'row')} fewer, {percent(spare / rows)}), or split "
+            f"Keep one row of each duplicate_set ({count(spare, 'row')} fewer, "
+            f"{percent(spare / rows)}), or split "
             "by set: copies on both sides of a split inflate test scores."
         )
     if coincident := int(evidence.coincident.sum()):
-        chance = f"{count(coincident, 'row')} repeat only as often as columns with so few values would by chance."
+        chance = (
+            f"{count(coincident, 'row')} repeat only as often as columns with so few values "
+            "would by chance."
+        )
         summary = f"{summary} Besides, {chance}" if spare else chance
 
     in_set = sizes[sets] > 1

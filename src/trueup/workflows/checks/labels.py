@@ -94,7 +94,8 @@ def _without_verdict(evidence: Evidence) -> CheckResult:
     if evidence.in_sample:
         return CheckResult(
             Status.ERROR,
-            f"The probabilities seem to come from a model that trained on these rows ({evidence.in_sample}), "
+            "The probabilities seem to come from a model that trained on these rows "
+            f"({evidence.in_sample}), "
             "and there are no features to cross-validate on.",
             actions=[
                 "Pass cross-validated probabilities, or the features, to have the labels checked."
@@ -108,7 +109,8 @@ def _without_verdict(evidence: Evidence) -> CheckResult:
         Status.SKIPPED,
         f"Needs two classes with at least {FEWEST_ROWS} distinct rows each.",
         actions=[
-            f"Add rows: no label was checked, as that takes two classes of {FEWEST_ROWS} distinct rows."
+            f"Add rows: no label was checked, as that takes two classes of {FEWEST_ROWS} "
+            "distinct rows."
         ],
     )
 
@@ -123,9 +125,8 @@ def _for_every_row(evidence: Evidence, verdict: Verdict) -> _RowFindings:
     )
     scores[verdict.rows], flagged[verdict.rows] = errors.scores, errors.flagged
     suggested[verdict.rows] = verdict.classes[errors.suggested]
-    scores, flagged, suggested = (
-        values[evidence.stand_in] for values in (scores, flagged, suggested)
-    )
+    stand_in = evidence.stand_in
+    scores, flagged, suggested = scores[stand_in], flagged[stand_in], suggested[stand_in]
     if evidence.dataset.modality is not None:
         rows, lead, rival = _disputed_copies(evidence, ~np.isnan(scores))
         scores[rows] = expit(
@@ -137,7 +138,7 @@ def _for_every_row(evidence: Evidence, verdict: Verdict) -> _RowFindings:
 
 
 def _disputed_copies(evidence: Evidence, judged: Flags) -> tuple[Ints, Ints, Ints]:
-    """Identical rows whose labels differ: by how many copies each one's label leads, and its rival."""
+    """Identical rows whose labels differ, the votes by which each label leads, and its rival."""
     rows = pd.DataFrame({"set": evidence.features.copies, "label": evidence.codes})[
         judged & ~evidence.coincident
     ]
@@ -160,14 +161,22 @@ def _describe(
 ) -> tuple[str, list[str]]:
     flagged = int(found.flagged.sum())
     if not flagged:
-        return f"None of {count(found.judged.sum(), 'label')} stands out as wrong.", []
+        summary = f"None of {count(found.judged.sum(), 'label')} stands out as wrong."
+        if ceiling >= 0.01:
+            summary += (
+                f" The model disagrees with {percent(ceiling)}, as class overlap would have it."
+            )
+        return summary, []
     summary = (
-        f"{count(flagged, 'label')} of {found.judged.sum():,} {'is' if flagged == 1 else 'are'} probably wrong. "
+        f"{count(flagged, 'label')} of {found.judged.sum():,} {'is' if flagged == 1 else 'are'} "
+        "probably wrong. "
         f"The estimated noise rate is {percent(rate)} (at most about {percent(ceiling)})."
     )
     actions = [
-        f"Review the {count(flagged, 'row')} with label_error in rows.csv, highest score first. Expect about "
-        f"{percent(found.scores[found.flagged].mean())} to be real errors; suggested_label has the likely fix."
+        f"Review the {count(flagged, 'row')} with label_error in rows.csv, highest score first. "
+        "Expect about "
+        f"{percent(found.scores[found.flagged].mean())} to be real errors; suggested_label has "
+        "the likely fix."
     ]
     top = confusions[0]
     if top["rows"] >= max(10, flagged / 10):
@@ -185,7 +194,8 @@ def _doubts(evidence: Evidence, verdict: Verdict) -> list[str]:
         doubts.append("Inconclusive: the features say almost nothing about the labels.")
     elif errors.could_hide > _TOO_MUCH_OVERLAP:
         doubts.append(
-            "Inconclusive: class overlap explains the disagreements with the model, but it is so wide "
+            "Inconclusive: class overlap explains the disagreements with the model, but it is so "
+            "wide "
             f"that up to {percent(errors.could_hide)} of labels could be wrong unseen."
         )
     leaking = {name for name, giveaway in (evidence.giveaways or {}).items() if giveaway.discrete}

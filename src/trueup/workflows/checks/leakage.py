@@ -11,7 +11,7 @@ from trueup.workflows.evidence import Evidence
 
 
 def check_leakage(evidence: Evidence) -> CheckResult:
-    """Fail on a copy of the label or in-sample probabilities; warn on a column that nearly is one."""
+    """Fail on in-sample probabilities or a copy of the label; warn on a near copy."""
     dataset, giveaways = evidence.dataset, evidence.giveaways
     if giveaways is None and dataset.probs is None:
         return CheckResult(
@@ -30,7 +30,8 @@ def check_leakage(evidence: Evidence) -> CheckResult:
     if evidence.in_sample:
         findings.append(f"The probabilities seem to be in-sample: {evidence.in_sample}.")
         actions.append(
-            "Make the probabilities again by cross-validation, so that no row is scored by a model that saw it."
+            "Make the probabilities again by cross-validation, so that no row is scored by a "
+            "model that saw it."
         )
     if copies:
         unused = " and was left out of the other checks" * bool(evidence.left_out)
@@ -42,7 +43,8 @@ def check_leakage(evidence: Evidence) -> CheckResult:
             f"Likely leakage: {listed(strong)} alone predicts up to {best:.1%} of the labels."
         )
         actions.append(
-            f"Find out whether {listed(strong)} is known before the outcome is. If not, remove it and "
+            f"Find out whether {listed(strong)} is known before the outcome is. If not, remove "
+            "it and "
             "audit again with --ignore."
         )
     if ids:
@@ -50,7 +52,8 @@ def check_leakage(evidence: Evidence) -> CheckResult:
             f"The id {listed(ids)} gives the label away, as when rows are sorted by class."
         )
         actions.append(
-            f"Keep {listed(ids)} out of your model, as this audit did, and shuffle before splitting."
+            f"Keep {listed(ids)} out of your model, as this audit did, and shuffle before "
+            "splitting."
         )
 
     searched = ["No single column gives the label away."] * (evidence.giveaways is not None)

@@ -9,7 +9,7 @@ from trueup.report import CheckResult, Status
 from trueup.report.exhibits import Examples, Exhibit, Histogram
 from trueup.report.result import count, percent
 from trueup.workflows.evidence import NEEDS_FEATURES, Evidence
-from trueup.workflows.examples import example, strongest
+from trueup.workflows.examples import example, shorten, strongest
 
 _FEWEST_ROWS = 15
 _FAILING_SHARE = 0.05
@@ -25,7 +25,7 @@ def check_outliers(evidence: Evidence) -> CheckResult:
         return CheckResult(
             Status.SKIPPED, f"Needs at least {_FEWEST_ROWS} distinct rows.", columns=columns
         )
-    found = find_outliers(evidence.graph)
+    found = find_outliers(evidence.distinct_points, evidence.graph, seed=evidence.seed)
     scores = np.where(evidence.usable, found.scores[evidence.node], np.nan)
     # A row with a neighbourhood's worth of copies is not alone; the duplicates check reports it.
     company = np.bincount(evidence.duplicates)[evidence.duplicates]
@@ -34,15 +34,19 @@ def check_outliers(evidence: Evidence) -> CheckResult:
     total = int(flagged.sum())
     metrics = {"flagged": total, "neighbour_recall": evidence.graph.recall}
     shown = [
-        example(dataset, row, score=f"{scores[row]:.1f}", marked=_odd_columns(evidence, row))
+        example(dataset, row, score=f"{scores[row]:.1f}", odd=_odd_cells(evidence, row))
         for row in strongest(scores, flagged, 16)
     ]
     exhibits: list[Exhibit] = []
     summary, actions = "No row lies unusually far from the others.", []
     if total:
-        summary = f"{count(total, 'row')} ({percent(total / len(dataset))}) {'lies' if total == 1 else 'lie'} far from all others."
+        summary = (
+            f"{count(total, 'row')} ({percent(total / len(dataset))}) "
+            f"{'lies' if total == 1 else 'lie'} far from all others."
+        )
         actions = [
-            f"Look at the {count(total, 'row')} with outlier in rows.csv. Mend or drop what is broken or "
+            f"Look at the {count(total, 'row')} with outlier in rows.csv. Mend or drop what is "
+            "broken or "
             "foreign; keep what is rare but real."
         ]
         span = (-4.0, float(np.clip(4 * np.ceil(np.nanmax(scores) / 4), 4, 20)))
@@ -66,13 +70,14 @@ def check_outliers(evidence: Evidence) -> CheckResult:
     )
 
 
-def _odd_columns(evidence: Evidence, row: int) -> tuple[str, ...]:
-    """The few columns of a table that account for most of a row's distance."""
+def _odd_cells(evidence: Evidence, row: int) -> dict[str, str]:
+    """The few cells of a table that account for most of a row's distance."""
     features = evidence.features
     if features.table is None:
-        return ()
+        return {}
     around = features.points[evidence.neighbours(np.array([row]))[0, :10]]
     parts = np.bincount(features.table.owners, ((around - features.points[row]) ** 2).mean(axis=0))
-    return tuple(
+    odd = [
         features.columns[at].name for at in np.argsort(-parts)[:3] if parts[at] >= parts.max() / 2
-    )
+    ]
+    return {name: shorten(evidence.dataset.cells[name].iloc[row]) for name in odd}

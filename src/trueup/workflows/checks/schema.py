@@ -19,7 +19,7 @@ _MOST_LISTED = 100
 
 
 def check_schema(evidence: Evidence) -> CheckResult:
-    """Warn about anything that had to be merged or passed over; fail if half the rows are unusable."""
+    """Warn about anything merged or passed over; fail if half the rows are unusable."""
     dataset = evidence.dataset
     problems = [*_label_problems(dataset), *_content_problems(evidence), *_column_problems(dataset)]
     findings = [finding for finding, _ in problems] or ["Every row was read without trouble."]
@@ -79,13 +79,16 @@ def _label_problems(dataset: Dataset) -> Iterator[tuple[str, str]]:
     if unlabelled := int((dataset.labels.codes < 0).sum()):
         yield (
             f"No label on {count(unlabelled, 'row')}.",
-            f"Label or drop the {count(unlabelled, 'row')} without a label; they were kept in rows.csv.",
+            f"Label or drop the {count(unlabelled, 'row')} without a label; they were kept in "
+            "rows.csv.",
         )
     if merged := dataset.labels.merged:
         name, spellings = next(iter(merged.items()))
         yield (
-            f"Merged the spellings of {count(len(merged), 'label')}, such as {listed(spellings)} into '{name}'.",
-            f"Spell {listed(merged)} one way in the source, or pass --exact-labels if they are different classes.",
+            f"Merged the spellings of {count(len(merged), 'label')}, such as {listed(spellings)} "
+            f"into '{name}'.",
+            f"Spell {listed(merged)} one way in the source, or pass --exact-labels if they are "
+            "different classes.",
         )
 
 
@@ -108,8 +111,10 @@ def _content_problems(evidence: Evidence) -> Iterator[tuple[str, str]]:
         )
         if broken.any():
             yield (
-                f"NaN or infinite values in {count(broken.sum(), 'row')} were replaced by the column's median.",
-                f"Mend the NaN or infinite values in the embeddings, starting at row {broken.argmax()}.",
+                f"NaN or infinite values in {count(broken.sum(), 'row')} were replaced by the "
+                "column's median.",
+                "Mend the NaN or infinite values in the embeddings, starting at row "
+                f"{broken.argmax()}.",
             )
 
 
@@ -118,26 +123,30 @@ def _column_problems(dataset: Dataset) -> Iterator[tuple[str, str]]:
     if dirty := [column for column in columns if column.unreadable]:
         row, cell = next(iter(dirty[0].unreadable.items()))
         yield (
-            f"{count(sum(len(column.unreadable) for column in dirty), 'cell')} could not be read and count as "
+            f"{count(sum(len(column.unreadable) for column in dirty), 'cell')} could not be read "
+            "and count as "
             f"missing, such as '{shorten(cell)}' in row {row} of '{dirty[0].name}'.",
             f"Mend the unreadable cells in {listed(column.name for column in dirty)}.",
         )
     if respelt := [column for column in columns if column.merged]:
         yield (
-            f"Merged spellings such as {listed(next(iter(respelt[0].merged.values())))} in '{respelt[0].name}'.",
+            f"Merged spellings such as {listed(next(iter(respelt[0].merged.values())))} in "
+            f"'{respelt[0].name}'.",
             f"Spell each category of {listed(column.name for column in respelt)} one way.",
         )
     texts = [column.name for column in columns if column.kind == Kind.TEXT]
     if long := [name for name in texts if dataset.cells[name].astype("str").str.len().mean() > 25]:
         yield (
-            f"'{long[0]}' holds text, which was read as one column among others, by its letters alone.",
-            f"If the label is about the text, audit again with --text '{long[0]}' to use a language model.",
+            f"'{long[0]}' holds text, which was read as one column among others, by its letters "
+            "alone.",
+            f"If the label is about the text, audit again with --text '{long[0]}' to use a "
+            "language model.",
         )
 
 
 def _describe(dataset: Dataset, column: Column) -> list[str]:
     plain = column.kind not in (Kind.IMAGE, Kind.VECTOR)
-    first = dataset.cells[column.name].head(50).map(lambda cell: shorten(cell, 30)) if plain else []
+    first = [shorten(cell, 30) for cell in dataset.cells[column.name].head(50 * plain)]
     values = [value for value in dict.fromkeys(first) if value][:4]
     missing = column.values.isna().mean()
     return [
