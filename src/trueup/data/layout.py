@@ -73,8 +73,15 @@ def _header_position(head: pd.DataFrame, label: str | None) -> int:
     naming = [at for at in naming if len(lines[at]) > widest / 2] or naming
     if naming:
         return naming[0]
-    return next(
-        at for at, cells in enumerate(lines) if len(cells) >= max(widest - 1, min(widest, 2))
+    after_index = (
+        not head.iloc[0, 0].strip() and len(lines[0]) == widest - 1
+    )  # pandas leaves it unnamed
+    return (
+        0
+        if after_index
+        else next(
+            at for at, cells in enumerate(lines) if len(cells) >= max(widest - 1, min(widest, 2))
+        )
     )
 
 

@@ -127,9 +127,7 @@ def _read_json(path: Path, label: str | None, encoding: str) -> Table:
         records = [_json_line(line, number, path) for number, line in lines if line.strip()]
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f"Every record of {path} must be a JSON object.")
-    frame = pd.json_normalize(records)
-    # A missing value would turn a column of whole numbers into floats.
-    return table_from_frame(frame.convert_dtypes(convert_string=False))
+    return table_from_frame(pd.json_normalize(records).convert_dtypes())  # keeps integers whole
 
 
 def _json_line(line: str, number: int, path: Path) -> Any:

@@ -70,6 +70,19 @@ class Blend:
         self._point = point * scale
         return loss
 
+    def sharpen(self, emission: Floats) -> None:
+        """Scale the weights up as far as costs under 2 in log-likelihood.
+
+        On a few hundred rows the likelihood hardly tells a hesitant model from a sure one with
+        wrong labels. Once errors are known to exist, hesitating only hides them.
+        """
+        factors = np.array([1, 1.25, 1.5, 2, 3])
+        losses = [
+            forward_loss(_combine(self._sample_views, self._point * f), emission)[0]
+            for f in factors
+        ]
+        self._point = self._point * factors[np.less(losses, losses[0] + 2)][-1]
+
     def probs(self, rows: Rows) -> Floats:
         """The probability of each true class, before the row's own label is seen."""
         return _combine(self._views(rows), self._point)

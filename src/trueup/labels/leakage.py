@@ -22,7 +22,7 @@ class Giveaway:
         accuracy: On rows that the rule was not made from.
         suspect: Whether that is too good for an honest feature.
         discrete: Whether it does so by a few codes, or by being empty, and not as a measurement.
-        exact: Whether the column is the label under other names, without one exception.
+        exact: Whether it does so without one exception, so that it repeats wrong labels too.
     """
 
     accuracy: float
@@ -46,10 +46,17 @@ def column_giveaway(values: Floats, labels: Ints, halves: Ints) -> Giveaway:
     if not few and np.isnan(values).any():  # being filled in at all can tell the outcome
         by_presence = _errors(np.isnan(values).astype(int), labels, halves)
         if by_presence <= (1 - _SKILL_OF_CODES) * blind_errors:
-            errors, discrete = min(errors, by_presence), True
+            errors, discrete, ranks = min(errors, by_presence), True, np.isnan(values).astype(int)
     skill = _SKILL_OF_CODES if discrete else _SKILL_OF_MEASUREMENTS
     suspect = blind_errors >= 10 and errors <= (1 - skill) * blind_errors
-    exact = suspect and few and len(np.unique(ranks * (labels.max() + 1) + labels)) == len(distinct)
+    classes = labels.max() + 1
+    pairs = np.unique(ranks * classes + labels)  # in the order of the values
+    one_label_a_value = len(pairs) == ranks.max() + 1
+    exact = (
+        suspect
+        and one_label_a_value
+        and (discrete or np.count_nonzero(np.diff(pairs % classes)) < classes)
+    )
     return Giveaway(1 - errors / len(labels), bool(suspect), bool(discrete), bool(exact))
 
 

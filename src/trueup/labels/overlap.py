@@ -20,12 +20,13 @@ from trueup.numerics.likelihood import descend, entropy, forward_loss, row_sums,
 from trueup.numerics.parallel import thread_map
 
 _LEAST_SHARE = 1e-3
+_SHARE_SPREAD = 0.25
 _ROWS_PER_CLASS = 10
 
-# A floor must raise the log-likelihood by 3 and, since a large sample shows up any misfit, also
-# by 0.03 for each error that it claims or by 6% of all that the scores say about the labels.
-_LEAST_GAIN = 3.0
-_GAIN_PER_ERROR = 0.03
+# A floor must raise the log-likelihood by up to 2 and, since a large sample shows up any misfit,
+# also by 0.05 for each error that it claims or by 6% of all that the scores say about the labels.
+_LEAST_GAIN = 2.0
+_GAIN_PER_ERROR = 0.05
 _GAIN_PER_INFORMATION = 0.06
 
 
@@ -41,12 +42,18 @@ def error_shares(labels: Ints, probs: Floats, transition: Floats) -> Floats | No
     scores = _normal_quantiles(probs)
     given = np.eye(classes, dtype=np.float32)[labels]
     flips = transition.T[labels] - given
+    # The anchors bound the rates from above, but only to within their own sampling error.
+    rates = 1 - transition.diagonal()
+    seen = rates[labels].sum() / 2
+    most = float(min(1 + (3 + 2 * np.sqrt(seen)) / seen, max(1, 0.5 / rates.max())))
     fit = partial(_fit_floor, scores, given, flips)
-    (shares, with_floor), (_, without) = thread_map(fit, [1.0, _LEAST_SHARE])
+    (shares, with_floor), (_, without) = thread_map(fit, [most, _LEAST_SHARE])
 
-    errors = (shares * (1 - transition.diagonal()))[labels].sum()
+    errors = (shares * rates)[labels].sum()
     information = max(entropy(labels) - with_floor, 0)
-    needed = _LEAST_GAIN + min(_GAIN_PER_ERROR * errors, _GAIN_PER_INFORMATION * information)
+    needed = min(_LEAST_GAIN, errors / 2) + min(
+        _GAIN_PER_ERROR * errors, _GAIN_PER_INFORMATION * information
+    )
     return shares if without - with_floor > needed else None
 
 
@@ -72,13 +79,16 @@ def _fit_floor(scores: Floats, given: Floats, flips: Floats, most: float) -> tup
         probs = softmax(scores * slopes + offsets)
         emission = given + flips * shares
         loss, residual = forward_loss(probs, emission)
-        spread = slopes - slopes.mean()  # a unit normal prior holds the slopes together
+        # Normal priors hold the classes' slopes and shares together where rows are few.
+        spread, unevenness = slopes - slopes.mean(), (shares - shares.mean()) / _SHARE_SPREAD
         gradient = [
             ones @ (residual * scores) + spread,
             ones @ residual,
-            -(1 / row_sums(probs * emission)[:, 0]) @ (probs * flips),
+            -(1 / row_sums(probs * emission)[:, 0]) @ (probs * flips) + unevenness / _SHARE_SPREAD,
         ]
-        return loss + float(spread @ spread) / 2, np.concatenate(gradient, dtype=np.float64)
+        return loss + float(spread @ spread + unevenness @ unevenness) / 2, np.concatenate(
+            gradient, dtype=np.float64
+        )
 
     offsets = np.log(ones @ given + 1)
     start = np.concatenate(

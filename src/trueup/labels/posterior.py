@@ -98,7 +98,9 @@ def find_label_errors(
     could_hide = float(ceilings[codes].mean()) if shares is None else 0.0
     rates = np.maximum(0 if shares is None else shares * ceilings, _BENEFIT_OF_DOUBT / len(codes))
     noise = _Noise(codes, transition, rates, 1 + tilt * np.maximum(doubt - 0.25, 0))
-    loss = blend.fit(noise.emission(blend.sample))
+    loss = blend.fit(emission := noise.emission(blend.sample))
+    if shares is not None:
+        blend.sharpen(emission)
     explained = 1 - loss / max(entropy(codes[blend.sample]), 1e-9)
 
     scores, rival = np.empty(len(codes)), np.empty_like(codes)

@@ -41,6 +41,7 @@ def boosted_probs(
         "max_delta_step": 4.0,
         "min_data_in_leaf": int(np.clip(len(labels) // (8 * classes), 2, 20)),
         "min_data_per_group": 10,
+        "num_threads": 1 if features.size < 100_000 else 0,  # threads cost more than they save
         "deterministic": True,
         "force_col_wise": True,
         "seed": seed,

@@ -60,7 +60,9 @@ def _number_points(values: Floats) -> Floats:
     missing = np.isnan(values)
     present = values[~missing] if not missing.all() else np.zeros(1)
     low, median, high = np.quantile(present, [0.02, 0.5, 0.98], method="nearest")
-    spread = present.clip(low, high).std() if high > low else present.std()
+    bulk = present.clip(low, high) if high > low else present
+    span = np.ptp(bulk)
+    spread = span and span * (bulk / span).std()  # the square of a huge value would overflow
     scores = _SOFT_LIMIT * np.arcsinh(
         np.nan_to_num(values - median) / (_SOFT_LIMIT * (spread or 1))
     )

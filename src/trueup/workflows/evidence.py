@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from trueup.data import Dataset, limits
+from trueup.errors import InputError
 from trueup.labels import LabelErrors, denoised_probs, find_label_errors
 from trueup.labels.leakage import Giveaway, in_sample_evidence
 from trueup.models.boosting import boosted_probs
@@ -52,7 +53,12 @@ class Evidence:
     @cached_property
     def usable(self) -> Flags:
         """Rows that have content."""
-        return has_content(self.dataset)
+        usable = has_content(self.dataset)
+        if not usable.any():
+            images = self.dataset.images
+            why = f"{images.name(0)}: {images.unreadable[0]}" if images else "every cell is empty"
+            raise InputError(f"No row has any content ({why}).")
+        return usable
 
     @cached_property
     def giveaways(self) -> dict[str, Giveaway] | None:
@@ -63,6 +69,7 @@ class Evidence:
     def left_out(self) -> set[str]:
         """Features that restate the label, wrong ones included, and so would hide every error."""
         exact = {name for name, giveaway in (self.giveaways or {}).items() if giveaway.exact}
+        exact -= {column.name for column in self.dataset.columns if not column.is_feature}
         embeddings = self.dataset.embeddings
         width = len(self.dataset.feature_columns) if embeddings is None else embeddings.shape[1]
         return exact if len(exact) < width else set()

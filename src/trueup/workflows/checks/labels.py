@@ -198,9 +198,8 @@ def _doubts(evidence: Evidence, verdict: Verdict) -> list[str]:
             "wide "
             f"that up to {percent(errors.could_hide)} of labels could be wrong unseen."
         )
-    leaking = {name for name, giveaway in (evidence.giveaways or {}).items() if giveaway.discrete}
-    leaking &= {column.name for column in evidence.dataset.feature_columns}
-    if leaking := leaking - evidence.left_out:
+    used = {column.name for column in evidence.dataset.feature_columns} - evidence.left_out
+    if leaking := used.intersection(evidence.giveaways or ()):
         doubts.append(f"Wrong labels could hide behind {listed(sorted(leaking))} (see leakage).")
     return doubts
 

@@ -23,7 +23,11 @@ def check_leakage(evidence: Evidence) -> CheckResult:
         for column in dataset.columns
         if column.kind == Kind.ID and column.name in giveaways
     ]
-    copies = [name for name, found in giveaways.items() if found.exact and name not in ids]
+    copies = [
+        name
+        for name, found in giveaways.items()
+        if found.exact and found.discrete and name not in ids
+    ]
     strong = [name for name in giveaways if name not in ids + copies]
 
     findings, actions = [], []
@@ -34,8 +38,7 @@ def check_leakage(evidence: Evidence) -> CheckResult:
             "model that saw it."
         )
     if copies:
-        unused = " and was left out of the other checks" * bool(evidence.left_out)
-        findings.append(f"Leakage: {listed(copies)} gives the label away on every row{unused}.")
+        findings.append(f"Leakage: {listed(copies)} gives the label away on every row.")
         actions.append(f"Remove {listed(copies)} before training: it restates the label.")
     if strong:
         best = max(giveaways[name].accuracy for name in strong)
@@ -47,6 +50,8 @@ def check_leakage(evidence: Evidence) -> CheckResult:
             "it and "
             "audit again with --ignore."
         )
+    if evidence.left_out:
+        findings.append(f"The other checks left out {listed(sorted(evidence.left_out))}.")
     if ids:
         findings.append(
             f"The id {listed(ids)} gives the label away, as when rows are sorted by class."
