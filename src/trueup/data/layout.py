@@ -74,7 +74,7 @@ def _header_position(head: pd.DataFrame, label: str | None) -> int:
     if naming:
         return naming[0]
     after_index = (
-        not head.iloc[0, 0].strip() and len(lines[0]) == widest - 1
+        not str(head.iloc[0, 0]).strip() and len(lines[0]) == widest - 1
     )  # pandas leaves it unnamed
     return (
         0
