@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from trueup.errors import InputError, MissingExtraError
+from trueup.errors import InputError, MissingExtraError, TrainingError
 
 if TYPE_CHECKING:
     from trueup import labels, ood
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from trueup.workflows.audit import audit
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MissingExtraError", "Report", "audit", "labels", "ood"]
+__all__ = ["InputError", "MissingExtraError", "Report", "TrainingError", "audit", "labels", "ood"]
 
 _HOMES = {"audit": "trueup.workflows.audit", "Report": "trueup.report"}
 

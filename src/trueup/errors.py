@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
     """The user's data or options cannot be used. The message names the cause and the fix."""
+
+
+class TrainingError(RuntimeError):
+    """Training went wrong, as when the loss stops being a number."""
 
 
 class MissingExtraError(ImportError):
@@ -42,3 +47,9 @@ def listed(items: Iterable[object], most: int = 5) -> str:
 def printable(text: str) -> str:
     """Show control characters as escapes, so that terminals and XML parsers take them as text."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def require_deep(purpose: str, otherwise: str = "") -> None:
+    """Raise unless the ``deep`` extra is installed. This imports none of it."""
+    if not all(map(find_spec, ("torch", "transformers"))):
+        raise MissingExtraError(purpose, "deep", otherwise)

@@ -8,7 +8,6 @@ from PIL import Image
 
 import trueup
 from trueup.data.images import Images
-from trueup.models import encoders
 from trueup.models.encoders import embed_images, embed_texts
 
 torch = pytest.importorskip("torch")
@@ -104,7 +103,7 @@ def test_an_encoder_of_the_wrong_kind_is_named(bert):
 
 
 def test_without_the_extra_the_checks_say_how_to_install_it(monkeypatch):
-    monkeypatch.setattr(encoders, "find_spec", lambda name: None)
+    monkeypatch.setattr(trueup.errors, "find_spec", lambda name: None)
     report = trueup.audit(TEXTS, [0, 1] * 50)
     assert report.checks["labels"].status == "error"
     assert report.checks["balance"].status == "pass"

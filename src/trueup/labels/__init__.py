@@ -6,6 +6,7 @@ sum to 1.
 
 from trueup.labels.confident import confident_joint, confident_learning
 from trueup.labels.head import denoised_probs
+from trueup.labels.local import local_transitions
 from trueup.labels.posterior import LabelErrors, find_label_errors
 from trueup.labels.transition import anchor_transition
 from trueup.labels.voting import NeighbourVote, neighbour_vote
@@ -18,5 +19,6 @@ __all__ = [
     "confident_learning",
     "denoised_probs",
     "find_label_errors",
+    "local_transitions",
     "neighbour_vote",
 ]

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from trueup.errors import InputError
 from trueup.numerics.arrays import Floats, Ints
 
+_LEAST_SINGULAR_VALUE = 0.01
+
 
 def labelled_matrix(labels: ArrayLike, matrix: ArrayLike) -> tuple[Ints, Floats]:
     """Return class numbers and a matrix with a row for each, without copying the matrix."""
@@ -36,3 +38,23 @@ def labelled_probs(labels: ArrayLike, probs: ArrayLike) -> tuple[Ints, Floats]:
     if rows.min() < 0:
         raise InputError("The probabilities hold negative values. Apply a softmax to logits first.")
     return codes, rows
+
+
+def checked_transition(transition: ArrayLike, classes: int, *, invertible: bool = False) -> Floats:
+    """Return ``T[true, given]`` as floats, or refuse it."""
+    matrix = np.asarray(transition, dtype=np.float64)
+    if matrix.shape != (classes, classes):
+        raise InputError(
+            f"The transition matrix must be {classes} by {classes}, not {matrix.shape}."
+        )
+    if not ((matrix >= 0).all() and np.allclose(matrix.sum(axis=1), 1, atol=0.02)):
+        raise InputError(
+            "Each row of the transition matrix, T[true, given], must be 0 or more and sum to 1."
+        )
+    if invertible and np.linalg.svd(matrix, compute_uv=False)[-1] < _LEAST_SINGULAR_VALUE:
+        raise InputError(
+            "The transition matrix is singular, or nearly: the labels of some classes cannot be "
+            "told apart, so it has no usable inverse. Merge those classes, or use forward "
+            "correction."
+        )
+    return matrix / matrix.sum(axis=1, keepdims=True)

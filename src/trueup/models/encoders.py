@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from trueup.data.images import Images
-from trueup.errors import InputError, MissingExtraError
+from trueup.errors import InputError, require_deep
 from trueup.models.cache import open_cache
 from trueup.models.words import WordEncoder
 from trueup.numerics.arrays import Floats
@@ -60,10 +59,9 @@ def _embed(
     load: Callable[[int], Any],
 ) -> Floats:
     """Embed what the cache lacks of ``row_of``, in its order; return a vector for each digest."""
-    if not (find_spec("torch") and find_spec("transformers")):
-        plain = "tfidf" if kind == "text" else "pixels"
-        otherwise = f"(or do without a pretrained model, less accurately: --encoder {plain})."
-        raise MissingExtraError(f"Embedding {kind}s with '{encoder}'", "deep", otherwise)
+    plain = "tfidf" if kind == "text" else "pixels"
+    otherwise = f"(or do without a pretrained model, less accurately: --encoder {plain})."
+    require_deep(f"Embedding {kind}s with '{encoder}'", otherwise)
     folder = model_folder(encoder)
     with open_cache(f"{kind}-{_fingerprint(folder)}") as cache:
         vectors = {digest: found for digest in row_of if (found := cache.get(digest)) is not None}

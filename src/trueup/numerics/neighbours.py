@@ -55,10 +55,21 @@ def neighbour_graph(
     return NeighbourGraph(indices, distances, recall)
 
 
-def cluster_distances(points: Floats, clusters: int, *, seed: int = 0) -> Floats:
-    """Each row's distance to the nearest of ``clusters`` k-means centres."""
+def nearest_centres(points: Floats, clusters: int, *, seed: int = 0) -> tuple[Ints, Floats]:
+    """Cluster by k-means; return each row's nearest centre and its distance."""
     points = _centred(points)
-    return np.sqrt(faiss.knn(points, _centres(points, clusters, seed), 1)[0][:, 0].clip(min=0))
+    squared, centre = faiss.knn(points, _centres(points, clusters, seed), 1)
+    return centre[:, 0], np.sqrt(squared[:, 0].clip(min=0))
+
+
+def kth_distance(queries: Floats, reference: Floats, k: int) -> Floats:
+    """Each query's distance to its k-th nearest row of ``reference``."""
+    centre = reference.mean(axis=0)
+    queries, reference = (
+        np.ascontiguousarray(p - centre, np.float32) for p in (queries, reference)
+    )
+    found = faiss.knn(queries, reference, min(k, len(reference)))[1][:, -1]
+    return np.asarray(np.linalg.norm(queries - reference[found], axis=1))  # the same in any batch
 
 
 def _centred(points: Floats) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import boxcox, ndtr, ndtri
 
 from trueup.numerics.arrays import Flags, Floats
-from trueup.numerics.neighbours import NeighbourGraph, cluster_distances, neighbour_graph
+from trueup.numerics.neighbours import NeighbourGraph, nearest_centres, neighbour_graph
 
 _NEIGHBOURS = 10
 _CLUSTERS, _ROWS_PER_CLUSTER = 32, 100
@@ -46,7 +46,7 @@ def find_outliers(
     k = int(np.clip(len(points) // 6, 1, _NEIGHBOURS))
     scores = _standardised(graph.distances[:, :k].mean(axis=1))
     if len(points) >= _CLUSTERS * _ROWS_PER_CLUSTER:  # with fewer, a small class would get none
-        scores = np.maximum(scores, _standardised(cluster_distances(points, _CLUSTERS, seed=seed)))
+        scores = np.maximum(scores, _standardised(nearest_centres(points, _CLUSTERS, seed=seed)[1]))
     return Outliers(scores, scores >= _cut(scores))
 
 
