@@ -1,7 +1,7 @@
 """Every noisy-label method beside plain training: MNIST, a small CNN, and Co-teaching's noise.
 
-No method is told the noise rate or the matrix, and the last epoch is scored. The two masked
-methods are given the true pattern of flips. A GPU is advisable.
+The last epoch is scored. The two masked methods are given the true pattern of flips, and one line
+of Co-teaching the true rate, as in its paper; the rest are told nothing. A GPU is advisable.
 """
 
 import argparse
@@ -21,25 +21,26 @@ NOISES = {
     "Symmetric 50%": np.where(np.eye(10), 0.5, 0.5 / 9),
 }
 METHODS = {
-    "plain": lambda mask: [],
-    "forward": lambda mask: [methods.ForwardCorrection()],
-    "backward": lambda mask: [methods.BackwardCorrection()],
-    "reweight": lambda mask: [methods.Reweighting()],
-    "local-forward": lambda mask: [methods.LocalCorrection()],
-    "adaptation": lambda mask: [methods.AdaptationLayer()],
-    "masked-adaptation": lambda mask: [methods.AdaptationLayer(mask)],
-    "masking": lambda mask: [methods.Masking(mask)],
-    "small-loss": lambda mask: [methods.SmallLoss()],
-    "co-teaching": lambda mask: [methods.CoTeaching()],
-    "sigua": lambda mask: [methods.Sigua()],
-    "sigua-backward": lambda mask: [methods.SiguaBackward()],
-    "pencil": lambda mask: [methods.Pencil()],
-    "bootstrap": lambda mask: [methods.Bootstrap()],
-    "entropy": lambda mask: [methods.EntropyPenalty()],
-    "mixup": lambda mask: [methods.Mixup()],
-    "sam": lambda mask: [methods.SAM()],
-    "aum": lambda mask: [methods.AreaUnderMargin(drop=True)],
-    "divide-mix": lambda mask: [methods.DivideMix()],
+    "plain": lambda t: [],
+    "forward": lambda t: [methods.ForwardCorrection()],
+    "backward": lambda t: [methods.BackwardCorrection()],
+    "reweight": lambda t: [methods.Reweighting()],
+    "local-forward": lambda t: [methods.LocalCorrection()],
+    "adaptation": lambda t: [methods.AdaptationLayer()],
+    "masked-adaptation": lambda t: [methods.AdaptationLayer(t > 0)],
+    "masking": lambda t: [methods.Masking(t > 0)],
+    "small-loss": lambda t: [methods.SmallLoss()],
+    "co-teaching": lambda t: [methods.CoTeaching()],
+    "co-teaching-given-rate": lambda t: [methods.CoTeaching(1 - t[0, 0])],
+    "sigua": lambda t: [methods.Sigua()],
+    "sigua-backward": lambda t: [methods.SiguaBackward()],
+    "pencil": lambda t: [methods.Pencil()],
+    "bootstrap": lambda t: [methods.Bootstrap()],
+    "entropy": lambda t: [methods.EntropyPenalty()],
+    "mixup": lambda t: [methods.Mixup()],
+    "sam": lambda t: [methods.SAM()],
+    "aum": lambda t: [methods.AreaUnderMargin(drop=True)],
+    "divide-mix": lambda t: [methods.DivideMix()],
 }
 
 
@@ -49,8 +50,8 @@ def accuracy(name, noise, epochs):
     chance = np.random.default_rng(0).random((len(x), 1))
     labels = (chance > transition[mnist["y_train"]].cumsum(axis=1)[:, :-1]).sum(axis=1)
     torch.manual_seed(0)
-    network = small_cnn(1, 10)
-    train(network, (x, labels), METHODS[name](transition > 0), epochs=epochs, batch_size=512)
+    network = small_cnn(1, 10).to(memory_format=torch.channels_last)
+    train(network, (x, labels), METHODS[name](transition), epochs=epochs, batch_size=512)
     with torch.no_grad():
         predicted = torch.cat([network.eval()(part).argmax(dim=1) for part in x_test.split(500)])
     return f"{100 * np.mean(predicted.numpy() == mnist['y_test']):.1f}"

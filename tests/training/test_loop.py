@@ -68,7 +68,7 @@ def test_plain_training_is_gradient_descent():
 def test_every_method_resumes_to_the_same_weights(stack, monkeypatch):
     options = {"epochs": 6, "batch_size": 64, "learning_rate": 0.02}
     whole, resumed = network(), network()
-    expected = train(whole, DATA, make(STACKS[stack]), **options)
+    expected = train(whole, DATA, [*make(STACKS[stack]), Interrupt()], **options)
     monkeypatch.setattr(Interrupt, "at", 3)
     with pytest.raises(KeyboardInterrupt):
         train(network(), DATA, [*make(STACKS[stack]), Interrupt()], checkpoint="run", **options)
@@ -154,6 +154,21 @@ def test_one_logit_is_two_classes_and_mixed_precision_learns():
     net = nn.Linear(10, 1)
     train(net, (x, y), learning_rate=0.1, precision="bf16-mixed")
     assert np.mean((net(torch.tensor(x).float())[:, 0] > 0).numpy() == y) > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:.*not supported on CPU")
+def test_half_precision_resumes_and_an_unknown_precision_is_refused(monkeypatch):
+    options = {"epochs": 4, "batch_size": 8, "precision": "16-mixed"}
+    whole, resumed = network(), network()
+    train(whole, DATA, [Interrupt()], **options)
+    monkeypatch.setattr(Interrupt, "at", 2)
+    with pytest.raises(KeyboardInterrupt):
+        train(network(), DATA, [Interrupt()], checkpoint="run", **options)
+    monkeypatch.setattr(Interrupt, "at", 0)
+    train(resumed, DATA, [Interrupt()], checkpoint="run", **options)
+    assert_same_weights(resumed, whole)
+    with pytest.raises(trueup.InputError, match="precision must be one of"):
+        train(network(), DATA, precision="64-true")
 
 
 @pytest.mark.parametrize("size", [28, 40])

@@ -11,6 +11,7 @@ from torch import nn
 
 from trueup import InputError
 from trueup.labels import denoised_probs, local_transitions, methods
+from trueup.labels.methods.warmup import class_beliefs
 from trueup.models.networks import mlp
 from trueup.training import Batch, Run, train
 from trueup.training.rows import Rows
@@ -49,8 +50,9 @@ def run_of(*stack):
         ),
         (methods.Sigua(0.4, share=0.0), CE.sort().values[:6].mean()),
         (methods.Sigua(0.0), CE.mean()),
-        (methods.SiguaBackward(T), BACKWARD.abs().mean()),
-        (methods.SiguaBackward(T, strength=0), BACKWARD.clamp(min=0).mean()),
+        (methods.SiguaBackward(T), BACKWARD.mean()),
+        (methods.SiguaBackward(T, per_row=True), BACKWARD.abs().mean()),
+        (methods.SiguaBackward(T, strength=0, per_row=True), BACKWARD.clamp(min=0).mean()),
         (methods.Bootstrap(), (0.95 * CE + 0.05 * H).mean()),
         (methods.Bootstrap(hard=True), (0.8 * CE - 0.2 * P.amax(dim=1).log()).mean()),
         (methods.EntropyPenalty(0.5), (CE + 0.5 * H).mean()),
@@ -67,6 +69,20 @@ def test_backward_correction_is_unbiased():
         [method.criterion(LOGITS[None], torch.full((10,), k), ROWS, run)[0] for k in range(3)]
     )
     torch.testing.assert_close(T @ by_label, -P.log().T)
+
+
+def test_sigua_ascends_on_a_batch_whose_backward_loss_is_negative():
+    run = run_of(method := methods.SiguaBackward(T, strength=0.5))
+    assert method.weigh(torch.tensor([[1.0, -2], [2, -1]]), None, run).tolist() == [[-0.5], [1]]
+
+
+def test_a_class_is_known_by_its_profile_where_a_wrong_label_is_likelier():
+    pair = 0.55 * torch.eye(5) + 0.45 * torch.eye(5).roll(1, dims=1)
+    truth = torch.arange(500) % 5
+    jitter = 0.3 * torch.randn(500, 5, generator=torch.Generator().manual_seed(0))
+    probs = ((pair[truth] + 0.01).log() + jitter).softmax(dim=1)
+    assert (probs.argmax(dim=1) != truth).sum() > 100
+    assert torch.equal(class_beliefs(probs).argmax(dim=1), truth)
 
 
 def test_co_teachers_choose_for_each_other():

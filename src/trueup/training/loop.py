@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import Tensor, nn
 
 from trueup.errors import InputError, TrainingError
@@ -31,6 +32,7 @@ from trueup.training.rows import Rows
 
 _STEPS_BETWEEN_CHECKS = 50  # reading the loss waits for the GPU
 _DECAY_FROM = 0.4
+_PRECISIONS = ("32-true", "16-mixed", "bf16-mixed")
 
 
 @dataclass
@@ -87,7 +89,8 @@ def train(
         checkpoint: A file to save each epoch to. If it exists the run resumes from it, and ends
             exactly as it would have without the interruption.
         device: ``"cpu"``, ``"cuda"``, or ``"auto"`` for CUDA where present.
-        precision: One of Fabric's; by default ``"bf16-mixed"`` on a GPU that has it.
+        precision: ``"32-true"``, ``"16-mixed"``, or ``"bf16-mixed"``, which is the default on a
+            GPU that has it.
         workers: Processes that load a ``Dataset``.
         seed: Seeds the order of rows, dropout, augmentation and the methods.
 
@@ -142,11 +145,15 @@ def train(
 
 
 class _Trainer:
-    """A run with its optimiser, set up on Fabric."""
+    """A run with its optimiser.
+
+    It calls Fabric's precision plugin directly: the wrappers of ``Fabric.setup`` search every
+    input and output for tensors, which costs a small network a tenth of its step.
+    """
 
     def __init__(self, fabric: Fabric, run: Run, optimiser: torch.optim.Optimizer) -> None:
-        self._fabric, self._run, self._optimiser = fabric, run, optimiser
-        self._loss, self._stepper = fabric.setup(run, optimiser)
+        self._run, self._optimiser = run, optimiser
+        self._precision = fabric.strategy.precision
         self._rates = [group["lr"] for group in optimiser.param_groups]
 
     def train_epoch(self, epoch: int, batch_size: int) -> float:
@@ -159,12 +166,12 @@ class _Trainer:
             order = method.sample(order, run)
 
         run.train()
-        total, steps = torch.zeros((), device=self._fabric.device), 0
-        for steps, fetched in enumerate(run.rows.batches(order, batch_size), start=1):
-            total += self._step(Batch(*fetched))
-            if steps % _STEPS_BETWEEN_CHECKS == 0 and not total.isfinite():
+        losses = []
+        for fetched in run.rows.batches(order, batch_size):
+            losses.append(self._step(Batch(*fetched)))
+            if len(losses) % _STEPS_BETWEEN_CHECKS == 0 and not losses[-1].isfinite():
                 break
-        if not math.isfinite(loss := total.item() / steps):
+        if not math.isfinite(loss := torch.stack(losses).mean().item()):
             raise TrainingError(
                 f"The loss became {loss} in epoch {epoch + 1}. Check the inputs for NaN or "
                 "infinite values, or lower the learning rate."
@@ -180,14 +187,16 @@ class _Trainer:
         loss = self._backward(batch, replaying=False)
         for method in run.methods:
             method.after_backward(partial(self._backward, batch, replaying=True), run)
-        self._stepper.step()
+        self._precision.optimizer_step(self._optimiser)
         return loss
 
     def _backward(self, batch: Batch, replaying: bool) -> Tensor:
-        self._run.replaying = replaying
+        if replaying != self._run.replaying:  # setting an attribute of a module is slow
+            self._run.replaying = replaying
         self._optimiser.zero_grad()
-        loss = self._loss(batch)
-        self._fabric.backward(loss)
+        with self._precision.forward_context():
+            loss = self._run.forward(batch)
+        self._precision.backward(loss, None)
         return loss.detach()
 
     def save(self, path: Path, identity: dict[str, Any], history: History, best: State) -> None:
@@ -196,12 +205,15 @@ class _Trainer:
             "optimiser": optimiser_tensors(self._optimiser),
             "best": best,
         }
-        save_checkpoint(path, parts, {"settings": identity, "history": asdict(history)})
+        facts = {"history": asdict(history), "loss_scale": self._precision.state_dict()}
+        save_checkpoint(path, parts, {"settings": identity} | facts)
 
     def resume(self, path: Path, identity: dict[str, Any]) -> tuple[History, State]:
         parts, facts = load_checkpoint(path, identity)
         self._run.load_state_dict(parts["run"])
         restore_optimiser(self._optimiser, parts["optimiser"])
+        if facts["loss_scale"]:
+            self._precision.load_state_dict(facts["loss_scale"])
         return History(**facts["history"]), parts["best"]
 
 
@@ -211,8 +223,13 @@ def _fabric(device: str, precision: Any) -> Fabric:
     if precision is None:
         mixed = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "bf16-mixed" if mixed else "32-true"
+    if precision not in _PRECISIONS:
+        raise InputError(f"The precision must be one of {', '.join(_PRECISIONS)}.")
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    return Fabric(accelerator=device, devices=1, precision=precision)
+    # Naming the environment stops Fabric from probing for a cluster, which starts MPI.
+    return Fabric(
+        accelerator=device, devices=1, precision=precision, plugins=LightningEnvironment()
+    )
 
 
 def _parameter_groups(run: Run, learning_rate: float) -> list[dict[str, Any]]:

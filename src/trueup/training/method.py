@@ -61,9 +61,7 @@ class Method(nn.Module):
 
     def criterion(self, logits: Tensor, labels: Tensor, rows: Tensor, run: Run) -> Tensor:
         """The (networks, batch) loss of (networks, batch, classes) logits: cross-entropy."""
-        return -logits.log_softmax(dim=2).gather(2, labels.expand(len(logits), -1)[..., None])[
-            ..., 0
-        ]
+        return -logits.log_softmax(dim=2).gather(2, labels.expand(len(logits), 1, -1).mT).squeeze(2)
 
     def weigh(self, losses: Tensor, batch: Batch, run: Run) -> Tensor | None:
         """Weights for the detached (networks, batch) losses; 0 drops a row."""
@@ -121,11 +119,7 @@ class Run(nn.Module):
 
     def logits(self, inputs: Any) -> Tensor:
         """(networks, batch, classes), in full precision. One logit is read as two classes."""
-        outputs = [network(inputs) for network in self.networks]
-        logits = torch.stack([getattr(output, "logits", output) for output in outputs]).float()
-        if logits.ndim == 2 or logits.shape[2] == 1:
-            logits = nn.functional.pad(logits.reshape(len(outputs), -1, 1), (1, 0))
-        return logits
+        return torch.stack([_class_logits(network(inputs)) for network in self.networks]).float()
 
     @torch.no_grad()
     def predict(self, rows: Rows | None = None) -> Tensor:
@@ -137,6 +131,9 @@ class Run(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """The loss of a batch."""
+        if not self.methods:  # the same loss in fewer operations
+            logits = _class_logits(self.networks[0](batch.inputs))
+            return nn.functional.cross_entropy(logits, batch.labels)
         logits = self.logits(batch.inputs)
         with torch.autocast(logits.device.type, enabled=False):
             losses = self._criterion(logits, batch.labels, batch.rows, self)
@@ -152,6 +149,13 @@ class Run(nn.Module):
                 if (penalty := method.penalty(logits, batch, self)) is not None:
                     penalties.append(penalty)
             return sum(penalties, losses.sum() / losses.shape[1])
+
+
+def _class_logits(output: Any) -> Tensor:
+    logits = getattr(output, "logits", output)
+    if logits.ndim == 1 or logits.shape[1] == 1:
+        return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+    return logits
 
 
 def _twin(network: nn.Module) -> nn.Module:

@@ -65,7 +65,9 @@ class Rows:
             pairs = DataLoader(self._dataset, batch_sampler=sampler, num_workers=self._workers)
         else:
             x, y = self._tensors
-            pairs = ((x[rows], y[rows]) for rows in order.to(x.device).split(sizes))
+            order = order.to(x.device)
+            gathered = (x.index_select(0, rows) for rows in order.split(sizes))
+            pairs = zip(gathered, y[order].split(sizes), strict=True)
         for (inputs, labels), rows in zip(pairs, positions, strict=True):
             if not isinstance(labels, Tensor) or labels.is_floating_point() or labels.ndim != 1:
                 raise InputError("Each label must be one whole class number, from 0.")

@@ -11,7 +11,7 @@ from torch import Tensor
 from trueup.errors import InputError
 from trueup.labels.inputs import checked_transition
 from trueup.labels.local import local_transitions
-from trueup.labels.methods.warmup import WarmedUp, beliefs, estimate_transition
+from trueup.labels.methods.warmup import WarmedUp, class_beliefs, estimate_transition, noisy_probs
 from trueup.training import Run
 
 
@@ -124,7 +124,7 @@ class LocalCorrection(WarmedUp):
 
     def start(self, run: Run) -> None:
         """Keep, for each row, its label's column of its own matrix."""
-        labels, probs = beliefs(run)
+        labels, probs = run.rows.labels.cpu().numpy(), class_beliefs(noisy_probs(run)).numpy()
         features = run.predict()[0].cpu().numpy() if self._features is None else self._features
         matrices, part = local_transitions(labels, probs, features, parts=self.parts)
         self.emission.copy_(torch.from_numpy(matrices[part, :, labels]))

@@ -94,11 +94,13 @@ class Sigua(SmallLoss):
 
 
 class SiguaBackward(BackwardCorrection):
-    """Backward correction that ascends where a row's loss is negative (Han et al., 2020).
+    """Backward correction that ascends when the loss is negative (Han et al., 2020).
 
     Args:
         transition: As for :class:`BackwardCorrection`.
         strength: The weight of gradient ascent, gamma. 0 gives ``max(loss, 0)``.
+        per_row: Judge each row's loss, as the paper does, and not the batch's mean. A right label
+            that is predicted well has a negative loss too, so this can memorise more.
         warmup: As for :class:`BackwardCorrection`.
     """
 
@@ -107,11 +109,13 @@ class SiguaBackward(BackwardCorrection):
         transition: ArrayLike | None = None,
         *,
         strength: float = 1.0,
+        per_row: bool = False,
         warmup: int | None = None,
     ) -> None:
         super().__init__(transition, warmup=warmup)
-        self.strength = strength
+        self.strength, self.per_row = strength, per_row
 
     def weigh(self, losses: Tensor, batch: Batch, run: Run) -> Tensor:
-        """A negative loss can only come from overfitting."""
-        return torch.where(losses >= 0, 1.0, -self.strength)
+        """The mean estimates a cross-entropy, so only overfitting keeps it negative."""
+        judged = losses if self.per_row else losses.mean(dim=1, keepdim=True)
+        return torch.where(judged >= 0, 1.0, -self.strength)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from trueup.labels.transition import anchor_transition
-from trueup.numerics.arrays import Floats, Ints
 from trueup.training import Method, Run
+
+_ROUNDS = 10
 
 
 class WarmedUp(Method):
@@ -46,16 +47,33 @@ class WarmedUp(Method):
         """Learn what the method needs from the warmed-up network."""
 
 
-def beliefs(run: Run) -> tuple[Ints, Floats]:
-    """The training labels, and the networks' mean probabilities for their rows."""
-    return run.rows.labels.cpu().numpy(), run.predict().softmax(dim=2).mean(dim=0).cpu().numpy()
+def class_beliefs(probs: Tensor) -> Tensor:
+    """Turn probabilities of the given label into beliefs about the true class.
+
+    Where a wrong label is nearly as common as the right one, the top probability is often the
+    wrong one's, but a class still has its own profile over all labels. So this is k-means under
+    cross-entropy, started from the top probabilities.
+    """
+    beliefs = probs
+    for _ in range(_ROUNDS):
+        profiles = torch.eye(probs.shape[1]).to(probs).index_add(0, beliefs.argmax(dim=1), probs)
+        profiles = (profiles / profiles.sum(dim=1, keepdim=True)).clamp(min=1e-6)
+        beliefs = (probs @ profiles.log().T).softmax(dim=1)
+    return beliefs
+
+
+def noisy_probs(run: Run) -> Tensor:
+    """The networks' mean probabilities for the training rows, on the CPU."""
+    return run.predict().softmax(dim=2).mean(dim=0).cpu()
 
 
 def estimate_transition(run: Run) -> Tensor:
-    """``T[true, given]`` from the rows that sat out the warm-up."""
-    labels, probs = beliefs(run)
-    unseen = _witnesses(run).numpy()
-    return torch.from_numpy(anchor_transition(labels[unseen], probs[unseen]))
+    """``T[true, given]`` from the rows that sat out the warm-up, where their class is clear."""
+    probs = noisy_probs(run)
+    beliefs = class_beliefs(probs)
+    clear = _witnesses(run) & (beliefs.argmax(dim=1) == probs.argmax(dim=1))
+    labels = run.rows.labels.cpu()
+    return torch.from_numpy(anchor_transition(labels[clear].numpy(), beliefs[clear].numpy()))
 
 
 def _witnesses(run: Run) -> Tensor:
