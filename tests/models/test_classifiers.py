@@ -6,7 +6,7 @@ from synthetic import blobs
 
 from trueup.models.boosting import boosted_probs
 from trueup.models.linear import CrossFitHead
-from trueup.models.vectors import condition
+from trueup.models.vectors import VectorScaler
 from trueup.numerics.folds import assign_folds
 
 
@@ -43,7 +43,10 @@ def test_trees_learn_an_interaction_with_a_category():
     assert np.mean(probs.argmax(axis=1) == labels) > 0.97
 
 
-def test_conditioning_keeps_geometry_but_tames_mixed_units():
+def test_scaling_keeps_geometry_but_tames_mixed_units():
+    def condition(x):
+        return VectorScaler.fit(x).encode(x)
+
     x = blobs(500)[0]
     ratio = condition(x * 1e-12).std(axis=0) / x.std(axis=0)
     np.testing.assert_allclose(ratio, ratio[0], rtol=1e-4)

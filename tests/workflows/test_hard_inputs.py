@@ -158,7 +158,7 @@ def test_in_sample_probabilities_are_named_and_not_believed():
     assert report.rows["label_error"][labels != truth].mean() > 0.95
 
     blind = trueup.audit(None, labels, probs=memorised)
-    assert (blind.checks["leakage"].status, blind.checks["labels"].status) == ("fail", "error")
+    assert (blind.checks["leakage"].status, blind.checks["labels"].status) == ("warn", "warn")
 
 
 @pytest.mark.parametrize(

@@ -55,12 +55,14 @@ class Levels:
 
     Attributes:
         codes: Per row, a position in ``names``, or -1 for a blank.
+        keys: What the spellings of each value share.
         names: Each value in its commonest spelling.
         rows: For each value, the first row that spells it so.
         merged: For each value with several spellings, all of them as typed.
     """
 
     codes: Ints
+    keys: list[str]
     names: list[str]
     rows: list[int]
     merged: dict[str, list[str]]
@@ -92,12 +94,10 @@ def merge_spellings(values: pd.Series, *, exact: bool = False) -> Levels:
         rows.append(int(first_row[commonest]))
         if len(variants) > 1:
             merged[names[-1]] = [as_typed[position] for position in variants]
-    return Levels(code_of_typed[typed_codes], names, rows, merged)
+    return Levels(code_of_typed[typed_codes], sorted(spellings), names, rows, merged)
 
 
 def _blanks_beside(texts: pd.Series) -> frozenset[str]:
     """``NA`` is blank, except among other two-letter codes, where it may be a place."""
-    others = texts[~texts.str.lower().isin(BLANKS | BLANK_AMONG_NUMBERS)]
-    if len(others) > 1 and others.str.fullmatch(_NUMBER.pattern).all():
-        return BLANK_AMONG_NUMBERS
+    others = texts[texts.str.lower() != "na"]
     return frozenset() if others.str.fullmatch("[A-Z]{2}").any() else frozenset({"na"})

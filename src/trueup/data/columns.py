@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype, is_scalar
 
 from trueup.data.cells import BLANK_AMONG_NUMBERS, merge_spellings, tidy, without_blanks
 from trueup.data.dates import as_days, count_dates, parse_dates
@@ -18,6 +18,7 @@ from trueup.numerics.arrays import sample_rows
 
 _SAMPLE = 500
 _ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid|idx|index|row|key)|unnamed.*)|.*[a-z]I[Dd]")
+_FLOATS = ("floating", "mixed-integer-float")
 _TIMES = ("datetime64", "datetime", "date")
 
 
@@ -34,6 +35,7 @@ class Kind(StrEnum):
     VECTOR = "vector"
     ID = "id"
     IGNORE = "ignore"
+    UNUSED = "unused"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Column:
             strings for text; the cells as given for the other kinds.
         unreadable: By row, the cells that do not fit the kind and count as missing.
         merged: For each category with several spellings, all of them.
+        levels: What each category code stands for, in a form that spelling does not change.
     """
 
     name: str
@@ -54,6 +57,7 @@ class Column:
     values: pd.Series
     unreadable: dict[int, str] = field(default_factory=dict)
     merged: dict[str, list[str]] = field(default_factory=dict)
+    levels: list[str] = field(default_factory=list)
 
     @property
     def is_feature(self) -> bool:
@@ -85,17 +89,23 @@ def _infer_kind(values: pd.Series) -> Kind:
         return Kind.DATE
     first = sample.iloc[0]
     if (
-        isinstance(first, bytes)
+        (isinstance(first, bytes) and len(first) > 32)
         or hasattr(first, "getpixel")
         or (isinstance(first, dict) and "bytes" in first)
     ):
         return Kind.IMAGE
-    if isinstance(first, list | tuple | np.ndarray) and infer_dtype(list(first)) == "floating":
+    if isinstance(first, list | tuple | np.ndarray) and infer_dtype(list(first)) in _FLOATS:
         return Kind.VECTOR
+    if values.dtype == object and not all(map(is_scalar, values)):
+        return Kind.UNUSED
+    if isinstance(first, bytes):
+        return Kind.ID
 
     text = without_blanks(tidy(sample), BLANK_AMONG_NUMBERS).dropna()
     enough = max(len(text) - max(len(text) // 10, len(text) > 3), 1)  # a few stray cells may fail
-    if count_numbers(text) >= enough and not text.str.fullmatch(r"0\d{2,}").any():
+    numbers = count_numbers(text)
+    measured = numbers >= 0.6 * len(text) and text.nunique() > 30  # as with "<0.5" among readings
+    if (numbers >= enough or measured) and not text.str.fullmatch(r"0\d{2,}").any():
         return Kind.NUMBER
     if count_dates(text) >= enough:
         return Kind.DATE
@@ -127,10 +137,10 @@ def _convert(values: pd.Series, kind: Kind, decimal: str | None) -> Column:
     if kind == Kind.CATEGORY:
         levels = merge_spellings(values)
         codes = pd.Series(np.where(levels.codes < 0, np.nan, levels.codes))
-        return Column(name, kind, codes, merged=levels.merged)
+        return Column(name, kind, codes, merged=levels.merged, levels=levels.keys)
     if kind == Kind.TEXT:
         return Column(name, kind, tidy(values))
-    if kind in (Kind.IMAGE, Kind.VECTOR, Kind.ID, Kind.IGNORE):
+    if kind in (Kind.IMAGE, Kind.VECTOR, Kind.ID, Kind.IGNORE, Kind.UNUSED):
         return Column(name, kind, values)
 
     stored_as = infer_dtype(sample_cells(values))

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
@@ -39,7 +40,26 @@ def read_grid(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:
             )
         except pd.errors.ParserError as error:
             raise InputError(f"{path} is not a well-formed table: {_explain(error)}") from error
+        if any(grid[column].str.contains("\n", regex=False).any() for column in grid.columns):
+            file.seek(0)
+            _require_paired_quotes(file, separator, path)
     return grid, separator
+
+
+def _require_paired_quotes(file: TextIO, separator: str, path: Path) -> None:
+    """A stray quote swallows the lines up to the next one, which then closes in mid-cell."""
+    lines, start = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True), 1
+    while True:
+        try:
+            if next(lines, None) is None:
+                return
+        except csv.Error as error:
+            if "expected after" in str(error) and lines.line_num > start:
+                raise InputError(
+                    f"A quote on line {start} of {path} runs on to line {lines.line_num}. Put "
+                    "that cell in quotes, and double the quotes inside it."
+                ) from error
+        start = lines.line_num + 1
 
 
 def _separator(head: str) -> str:

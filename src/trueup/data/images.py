@@ -21,6 +21,7 @@ from trueup.numerics.parallel import thread_map
 SUFFIXES = (
     ".jpg",
     ".jpeg",
+    ".jfif",
     ".png",
     ".bmp",
     ".gif",
@@ -131,15 +132,22 @@ def images_from_array(array: np.ndarray) -> Images:
     return Images(list(array))
 
 
-def list_image_folder(folder: Path) -> tuple[list[Path], list[str | None]]:
-    """The images under a folder, in sorted order, and the sub-folder that each lies in."""
-    paths = [
+def list_images(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The images under a folder in sorted order, and its other files. Hidden ones are skipped."""
+    files = [
         path
         for entry in sorted(folder.iterdir())
         for path in (sorted(entry.rglob("*")) if entry.is_dir() else [entry])
-        if path.suffix.lower() in SUFFIXES
+        if not path.is_dir()
         and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
     ]
+    return [p for p in files if p.suffix.lower() in SUFFIXES], [
+        p for p in files if p.suffix.lower() not in SUFFIXES
+    ]
+
+
+def folder_classes(folder: Path, paths: list[Path]) -> list[str | None]:
+    """The sub-folder that each image lies in."""
     parts = [path.relative_to(folder).parts for path in paths]
     classes = [names[0] if len(names) > 1 else None for names in parts]
     found = {name.casefold() for name in classes if name}
@@ -152,7 +160,7 @@ def list_image_folder(folder: Path) -> tuple[list[Path], list[str | None]]:
         raise InputError(
             f"The sub-folders of {folder} are splits, not classes. Audit one: {folder / first}"
         )
-    return paths, classes
+    return classes
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from trueup.data import limits
 from trueup.data.cells import merge_spellings, spelling_key
@@ -48,6 +49,11 @@ class Labels:
         return replace(self, codes=renumber[self.codes], classes=classes)
 
 
+def no_labels(rows: int) -> Labels:
+    """The labels of data that has none."""
+    return Labels(np.full(rows, -1), [])
+
+
 def read_labels(values: pd.Series, *, from_text: bool = False, exact: bool = False) -> Labels:
     """Number the classes, merging spellings of one label unless ``exact``.
 
@@ -58,6 +64,8 @@ def read_labels(values: pd.Series, *, from_text: bool = False, exact: bool = Fal
     """
     if values.dtype == object and values.map(lambda cell: np.ndim(cell) > 0).any():
         raise InputError("The labels are lists. trueup needs exactly one class for each row.")
+    if infer_dtype(values) == "bytes":
+        values = pd.Series([cell.decode() for cell in values], name=values.name)
     levels = merge_spellings(values, exact=exact)
     classes = [
         name if isinstance(cell, str) else np.asarray(cell).item()

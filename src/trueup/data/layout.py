@@ -43,6 +43,11 @@ def find_table(
     if repeated.any():
         notes.append(f"Skipped {repeated.sum():,} repeats of the header.")
     body = body[~repeated].set_axis(unique_names(header[kept].fillna("")), axis=1)
+    labels = _label_cells(body, label)
+    if labels is not None and count_numbers(header.dropna()) and (labels == label).sum() > 1:
+        raise InputError(
+            f"{source} has no header: '{label}' is a value. Add a line of column names."
+        )
     if len(body) > 2 and _holds_units(body, label):
         notes.append(f"Skipped line {body.index[0] + 1}, which holds units.")
         body = body.iloc[1:]
@@ -50,6 +55,11 @@ def find_table(
         notes.append(f"Skipped line {body.index[-1] + 1}, which holds totals.")
         body = body.iloc[:-1]
     return body.reset_index(drop=True), notes
+
+
+def header_of(grid: pd.DataFrame) -> list[str]:
+    """The line that looks like the header, going by its width alone."""
+    return grid.iloc[_header_position(grid.head(_HEADER_WITHIN), None)].tolist()
 
 
 def unique_names(names: Iterable[object]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os.path
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -46,13 +47,10 @@ def read_probabilities(source: Any, labels: Labels) -> tuple[Floats, Labels]:
 
 
 def _named_classes(names: list[str], labels: Labels) -> list[Any] | None:
-    """The class of each column, allowing a shared prefix such as ``p_``; None if they name none."""
+    """The class of each column, as in ``cat``, ``p_cat`` or ``P(cat)``; None if they name none."""
     known = {spelling_key(str(label)): label for label in labels.classes}
     known |= {str(label): label for label in labels.classes}
-    shared = os.path.commonprefix(names)  # noqa: RUF071 (these are not paths)
-    prefixes = ["", re.sub(r"[^\W_]*$", "", shared), shared]
-    for prefix in prefixes:
-        bare = [name.removeprefix(prefix) for name in names]
+    for bare in _without_affixes(names):
         found = [known.get(name, known.get(spelling_key(name))) for name in bare]
         positional = bare == [str(position) for position in range(len(names))]
         matched = sum(label is not None for label in found)
@@ -68,6 +66,14 @@ def _named_classes(names: list[str], labels: Labels) -> list[Any] | None:
                 )
             return classes
     return None
+
+
+def _without_affixes(names: list[str]) -> Iterator[list[str]]:
+    """The names as they are, then without the start and the end that they share."""
+    start, end = (os.path.commonprefix([name[::step] for name in names]) for step in (1, -1))  # noqa: RUF071
+    for end_part in ("", re.sub(r"[^\W_]*$", "", end), end):
+        for start_part in ("", re.sub(r"[^\W_]*$", "", start), start):
+            yield [name.removeprefix(start_part).removesuffix(end_part[::-1]) for name in names]
 
 
 def _unnamed_classes(columns: int, labels: Labels) -> list[Any]:
@@ -111,7 +117,7 @@ def _require_fitting_order(probs: Floats, labels: Labels) -> None:
     classes, columns = linear_sum_assignment(counts, maximize=True)
     moved = classes != columns
     as_given, reordered = counts.diagonal()[moved].sum(), counts[classes, columns][moved].sum()
-    if reordered > 3 * as_given + 5 and reordered - as_given > 0.05 * labelled.sum():
+    if reordered > 3 * as_given + 5 and reordered > 0.5 * counts[moved].sum():
         order = [labels.classes[code] for code in np.argsort(columns)]
         raise InputError(
             "The columns of the probabilities do not fit the sorted class order "

@@ -17,15 +17,19 @@ from trueup.data.dataset import Dataset
 from trueup.data.images import (
     SUFFIXES,
     Images,
+    folder_classes,
     images_from_array,
     images_from_cells,
-    list_image_folder,
+    list_images,
 )
-from trueup.data.labels import read_labels
+from trueup.data.labels import Labels, no_labels, read_labels
 from trueup.data.matrices import as_array, load_arrays, read_matrix
 from trueup.data.probabilities import read_probabilities
 from trueup.data.tables import Table, is_frame, read_table, table_from_frame
 from trueup.errors import InputError, listed, unknown_name
+
+UNLABELLED: Any = object()
+"""In place of ``label``, for data that needs none."""
 
 
 def read_dataset(
@@ -42,8 +46,13 @@ def read_dataset(
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
     exact_labels: bool = False,
+    only_named: bool = False,
 ) -> Dataset:
-    """Read a file, a folder of images, a frame or an array, with :func:`trueup.audit`'s options."""
+    """Read a file, a folder of images, a frame or an array, with :func:`trueup.audit`'s options.
+
+    For prediction, ``label`` is :data:`UNLABELLED`, and ``only_named`` leaves unread the columns
+    that no option names.
+    """
     if text is not None and image is not None:
         raise InputError("Give --text or --image, not both.")
     if decimal not in (None, ".", ","):
@@ -53,23 +62,26 @@ def read_dataset(
     roles += [(name, _kind_named(kind)) for name, kind in (kinds or {}).items()]
     named = [(name, kind) for name, kind in roles if name is not None]
 
+    if isinstance(data, dict) or (isinstance(data, list) and data and isinstance(data[0], dict)):
+        data = pd.DataFrame(data)
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     if is_frame(data) or (
         path and not path.is_dir() and path.suffix.lower() not in (".npz", ".npy")
     ):
-        hint = label if isinstance(label, str) else None
+        hint = label if isinstance(label, str) else named[0][0] if only_named and named else None
         table = read_table(path, hint, encoding) if path else table_from_frame(data)
         table = replace(table, decimal=decimal or table.decimal)
-        dataset = _from_table(table, path, label, named, exact_labels)
+        rest = Kind.UNUSED if only_named or text or image else None
+        dataset = _from_table(table, path, label, named, exact_labels, rest)
         dataset = _with_input(
             dataset, table.resolve(text or image) if text or image else None, path
         )
         if id is not None:
             dataset = replace(dataset, ids=table.frame[table.resolve(id)])
-    elif named:
+    elif named and not only_named:
         raise InputError(f"Only a table has columns, so there is none named '{named[0][0]}'.")
     elif path and path.is_dir():
-        dataset = _from_folder(path, exact_labels)
+        dataset = _from_folder(path, label, exact_labels)
     else:
         dataset = _from_arrays(
             load_arrays(path) if path else {"x": data}, path, label, exact_labels
@@ -93,7 +105,12 @@ def _kind_named(name: str) -> Kind:
 
 
 def _from_table(
-    table: Table, path: Path | None, label: Any, named: list[tuple[str, Kind]], exact: bool
+    table: Table,
+    path: Path | None,
+    label: Any,
+    named: list[tuple[str, Kind]],
+    exact: bool,
+    rest: Kind | None = None,
 ) -> Dataset:
     frame = table.frame
     _require_rows(len(frame), path)
@@ -102,6 +119,11 @@ def _from_table(
             f"Name the column of labels with --label. The columns are {listed(frame.columns, 20)}."
         )
     kinds = {table.resolve(name): kind for name, kind in named}
+    for name, kind in named:
+        if kind in (Kind.TEXT, Kind.IMAGE) and kinds[table.resolve(name)] != kind:
+            raise InputError(
+                f"Column '{name}' cannot be both '{kind}' and '{kinds[table.resolve(name)]}'."
+            )
     if np.isscalar(label):
         label = table.resolve(label)
         if label in kinds:
@@ -113,11 +135,11 @@ def _from_table(
         labels = read_labels(frame[label], from_text=table.from_text, exact=exact)
         frame = frame.drop(columns=label)
     else:
-        labels = read_labels(_label_series(label, len(frame)), exact=exact)
+        labels = _given_labels(label, len(frame), exact)
 
     folder = path.parent if path else Path()
     columns = [
-        read_column(cells, kinds.get(name) or _image_paths(cells, folder), table.decimal)
+        read_column(cells, kinds.get(name) or rest or _image_paths(cells, folder), table.decimal)
         for name, cells in ((name, frame[name]) for name in frame.columns)
     ]
     return Dataset(path.name if path else "data frame", labels, frame, columns, notes=table.notes)
@@ -144,7 +166,9 @@ def _with_input(dataset: Dataset, chosen: str | None, path: Path | None) -> Data
             dataset, images=images_from_cells(column.values, path.parent if path else Path())
         )
     what = f"vectors in '{column.name}'"
-    return replace(dataset, embeddings=read_matrix(column.values.tolist(), len(dataset), what)[0])
+    blank = np.full(len(column.values.dropna().iloc[0]), np.nan)
+    vectors = [cell if np.ndim(cell) else blank for cell in column.values]
+    return replace(dataset, embeddings=read_matrix(vectors, len(dataset), what)[0])
 
 
 def _input_column(columns: list[Column], chosen: str | None) -> Column | None:
@@ -161,16 +185,22 @@ def _input_column(columns: list[Column], chosen: str | None) -> Column | None:
     return next(iter(rich or lone_text), None)
 
 
-def _from_folder(folder: Path, exact: bool) -> Dataset:
-    paths, classes = list_image_folder(folder)
+def _from_folder(folder: Path, label: Any, exact: bool) -> Dataset:
+    paths, others = list_images(folder)
+    if label is None or isinstance(label, str):
+        label = folder_classes(folder, paths)
     _require_rows(len(paths), folder)
     ids = pd.Series([path.relative_to(folder).as_posix() for path in paths])
-    labels = read_labels(pd.Series(classes), exact=exact)
-    return Dataset(folder.resolve().name, labels, images=Images(paths), ids=ids)
+    skipped = listed(path.relative_to(folder) for path in others)
+    notes = [f"Skipped files that are not named as images: {skipped}."] * bool(others)
+    labels = _given_labels(label, len(paths), exact)
+    return Dataset(folder.resolve().name, labels, images=Images(paths), ids=ids, notes=notes)
 
 
 def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: bool) -> Dataset:
     arrays = {name.lower(): array for name, array in arrays.items()}
+    if label is UNLABELLED and arrays.get("x") is None:
+        raise InputError(f"{path or 'The data'} has no array named 'x'.")
     if label is None or isinstance(label, str):
         wanted = (label or "y").lower()
         if path is None:
@@ -182,7 +212,7 @@ def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: b
         label = arrays[wanted]
     name = path.name if path else "array"
     if arrays.get("x") is None:  # labels alone, to go with probs= or embeddings=
-        return Dataset(name, read_labels(_label_series(label, len(label)), exact=exact))
+        return Dataset(name, _given_labels(label, len(label), exact))
 
     given = arrays["x"]
     is_text = isinstance(given, list | tuple) and any(isinstance(item, str) for item in given[:100])
@@ -192,12 +222,11 @@ def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: b
             f"Cannot read data of type {type(given).__name__}. Pass a path, a frame or an array."
         )
     _require_rows(len(x), path)
-    series = _label_series(label, len(x))
     if x.ndim == 2 and x.dtype.kind in "OUS":
         return _from_table(
-            table_from_frame(pd.DataFrame(x).infer_objects()), path, series, [], exact
+            table_from_frame(pd.DataFrame(x).infer_objects()), path, label, [], exact
         )
-    dataset = Dataset(name, read_labels(series, exact=exact))
+    dataset = Dataset(name, _given_labels(label, len(x), exact))
     if x.ndim > 2:
         return replace(dataset, images=images_from_array(x))
     if x.dtype.kind in "OUS":
@@ -205,7 +234,9 @@ def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: b
     return replace(dataset, embeddings=read_matrix(x, len(x), "rows")[0])
 
 
-def _label_series(label: Any, rows: int) -> pd.Series:
+def _given_labels(label: Any, rows: int, exact: bool) -> Labels:
+    if label is UNLABELLED:
+        return no_labels(rows)
     if not isinstance(label, pd.Series | list | tuple):
         label = as_array(label, "labels")
         if label.ndim == 2 and label.shape[1] == 1:
@@ -216,7 +247,7 @@ def _label_series(label: Any, rows: int) -> pd.Series:
             )
     if len(label) != rows:
         raise InputError(f"There are {len(label):,} labels for {rows:,} rows.")
-    return pd.Series(label).reset_index(drop=True)
+    return read_labels(pd.Series(label).reset_index(drop=True), exact=exact)
 
 
 def _require_rows(rows: int, path: Path | None) -> None:

@@ -14,7 +14,7 @@ from trueup.data.cells import name_key, tidy
 from trueup.data.columns import sample_cells
 from trueup.data.delimited import read_grid
 from trueup.data.files import reading
-from trueup.data.layout import find_table, unique_names
+from trueup.data.layout import find_table, header_of, unique_names
 from trueup.data.numbers import common_decimal_mark
 from trueup.errors import InputError, listed, unknown_name
 
@@ -80,11 +80,11 @@ def read_table(path: Path, label: str | None = None, encoding: str = "utf-8-sig"
 def _read_delimited(path: Path, label: str | None, encoding: str) -> Table:
     grid, separator = read_grid(path, encoding)
     frame, notes = find_table(grid, label, str(path))
-    if separator == ",":
-        return Table(frame, True, ".", notes)
-    return Table(
-        frame, True, common_decimal_mark(tidy(sample_cells(frame[c])) for c in frame), notes
-    )
+    samples = (sample_cells(frame[name]) for name in frame.columns)
+    if separator == ",":  # the mark is then a point, unless a quoted cell shows otherwise
+        with_commas = (tidy(cells) for cells in samples if cells.str.contains(",").any())
+        return Table(frame, True, common_decimal_mark(with_commas) or ".", notes)
+    return Table(frame, True, common_decimal_mark(map(tidy, samples)), notes)
 
 
 def _read_excel(path: Path, label: str | None, encoding: str) -> Table:
@@ -100,6 +100,8 @@ def _read_excel(path: Path, label: str | None, encoding: str) -> Table:
         for name, grid in grids.items()
         if (grid.head(50).map(name_key) == wanted).any(axis=None)
     ]
+    # A data dictionary names the label too, but as a row.
+    naming = [name for name in naming if wanted in map(name_key, header_of(grids[name]))] or naming
     if len(naming) > 1:
         raise InputError(
             f"The sheets {listed(naming)} of {path} all have a column '{label}'. "

@@ -10,6 +10,7 @@ from trueup.labels.posterior import LabelErrors
 from trueup.numerics.arrays import Floats, Ints
 
 _FEW_VALUES = 50
+_LEAST_EXPLAINED = 0.05  # by a model that is to referee another
 _SKILL_OF_CODES = 0.9
 _SKILL_OF_MEASUREMENTS = 0.98  # one good measurement, such as a petal's width, reaches 0.9
 
@@ -21,7 +22,7 @@ class Giveaway:
     Attributes:
         accuracy: On rows that the rule was not made from.
         suspect: Whether that is too good for an honest feature.
-        discrete: Whether it does so by a few codes, or by being empty, and not as a measurement.
+        discrete: Whether it does so by a few codes, or by being empty or 0; not as a measurement.
         exact: Whether it does so without one exception, so that it repeats wrong labels too.
     """
 
@@ -43,12 +44,13 @@ def column_giveaway(values: Floats, labels: Ints, halves: Ints) -> Giveaway:
     distinct, ranks = np.unique(values, return_inverse=True)
     few = len(distinct) <= max(min(_FEW_VALUES, len(labels) / 15), 2 * (labels.max() + 1))
     errors, discrete = _errors(ranks, labels, halves), few
-    if not few and np.isnan(values).any():  # being filled in at all can tell the outcome
-        by_presence = _errors(np.isnan(values).astype(int), labels, halves)
+    if not few:  # being filled in at all, or being other than 0, can tell the outcome
+        special = (ranks == np.bincount(ranks).argmax()).astype(int)
+        by_presence = _errors(special, labels, halves) if special.mean() > 0.01 else len(labels)
         if by_presence <= (1 - _SKILL_OF_CODES) * blind_errors:
-            errors, discrete, ranks = min(errors, by_presence), True, np.isnan(values).astype(int)
+            errors, discrete, ranks = min(errors, by_presence), True, special
     skill = _SKILL_OF_CODES if discrete else _SKILL_OF_MEASUREMENTS
-    suspect = blind_errors >= 10 and errors <= (1 - skill) * blind_errors
+    suspect = blind_errors >= 5 and errors <= (1 - skill) * blind_errors
     classes = labels.max() + 1
     pairs = np.unique(ranks * classes + labels)  # in the order of the values
     one_label_a_value = len(pairs) == ranks.max() + 1
@@ -72,8 +74,23 @@ def _errors(ranks: Ints, labels: Ints, halves: Ints) -> int:
     return errors
 
 
-def in_sample_evidence(labels: Ints, predicted: Ints, honest: LabelErrors | None) -> str | None:
-    """Say why probabilities seem to come from a model that trained on these rows, or None.
+@dataclass(frozen=True)
+class InSample:
+    """A sign that probabilities come from a model that trained on these rows.
+
+    Attributes:
+        reason: What was seen.
+        certain: False if a very good model could also explain it.
+    """
+
+    reason: str
+    certain: bool
+
+
+def in_sample_evidence(
+    labels: Ints, predicted: Ints, honest: LabelErrors | None
+) -> InSample | None:
+    """Look for signs that probabilities have seen the labels.
 
     Args:
         labels: Class numbers from 0.
@@ -81,20 +98,22 @@ def in_sample_evidence(labels: Ints, predicted: Ints, honest: LabelErrors | None
         honest: The verdict of a cross-validated model on the same rows, if there are features.
     """
     agrees = predicted == labels
-    if honest is None:
+    if honest is None or honest.explained < _LEAST_EXPLAINED:
         perfect = agrees.all() and len(labels) >= 30
-        return f"they agree with every one of the {len(labels):,} labels" if perfect else None
+        return InSample(f"they agree with all {len(labels):,} labels", False) if perfect else None
 
     wrong = honest.scores > 0.9
     if wrong.sum() >= 5 and agrees[wrong].mean() > 0.6:
-        return (
+        return InSample(
             f"they side with {agrees[wrong].sum():,} of the {wrong.sum():,} labels that a "
-            "cross-validated model finds almost surely wrong"
+            "cross-validated model finds almost surely wrong",
+            True,
         )
     misses, honest_misses = int((~agrees).sum()), int((honest.predicted != labels).sum())
-    if honest_misses >= 10 and misses <= min(0.1 * honest_misses, 0.02 * len(labels)):
-        return (
+    if honest_misses >= 10 and misses <= 0.5 * honest_misses - 5:
+        return InSample(
             f"they agree with {agrees.mean():.1%} of the labels, where a cross-validated model "
-            f"agrees with {1 - honest_misses / len(labels):.1%}"
+            f"agrees with {1 - honest_misses / len(labels):.1%}",
+            not misses,
         )
     return None

@@ -23,8 +23,9 @@ _LEAST_SHARE = 1e-3
 _SHARE_SPREAD = 0.25
 _ROWS_PER_CLASS = 10
 
-# A floor must raise the log-likelihood by up to 2 and, since a large sample shows up any misfit,
-# also by 0.05 for each error that it claims or by 6% of all that the scores say about the labels.
+# A floor must raise the log-likelihood by more than its parameters would by chance. A large sample
+# shows up any misfit, so it must also gain 0.05 for each error that it claims or 6% of all that
+# the scores say about the labels.
 _LEAST_GAIN = 2.0
 _GAIN_PER_ERROR = 0.05
 _GAIN_PER_INFORMATION = 0.06
@@ -51,7 +52,7 @@ def error_shares(labels: Ints, probs: Floats, transition: Floats) -> Floats | No
 
     errors = (shares * rates)[labels].sum()
     information = max(entropy(labels) - with_floor, 0)
-    needed = min(_LEAST_GAIN, errors / 2) + min(
+    needed = min(max(_LEAST_GAIN, classes / 2), errors / 2) + min(
         _GAIN_PER_ERROR * errors, _GAIN_PER_INFORMATION * information
     )
     return shares if without - with_floor > needed else None

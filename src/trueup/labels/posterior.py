@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +33,7 @@ class LabelErrors:
             that the overlap could conceal; else 0.
         explained: The share of the labels' entropy that the features account for. Near 0,
             nothing can be said about them.
+        posterior: Gives, for a slice or positions, each row's probability of each true class.
     """
 
     scores: Floats
@@ -41,6 +43,7 @@ class LabelErrors:
     transition: Floats
     could_hide: float
     explained: float
+    posterior: Callable[[Rows], Floats] = field(repr=False)
 
     @property
     def noise_rate(self) -> float:
@@ -103,11 +106,14 @@ def find_label_errors(
         blend.sharpen(emission)
     explained = 1 - loss / max(entropy(codes[blend.sample]), 1e-9)
 
+    def posterior_of(rows: Rows) -> Floats:
+        joint = blend.probs(rows) * noise.emission(rows)
+        return joint / row_sums(joint)
+
     scores, rival = np.empty(len(codes)), np.empty_like(codes)
     counts = np.zeros((classes, classes), np.float32)  # given by true
     for rows in chunks:
-        posterior = blend.probs(rows) * noise.emission(rows)
-        posterior /= row_sums(posterior)
+        posterior = posterior_of(rows)
         np.add.at(counts, codes[rows], posterior)
         posterior[np.arange(len(posterior)), codes[rows]] = 0
         scores[rows], rival[rows] = posterior.sum(axis=1).clip(max=1), posterior.argmax(axis=1)
@@ -115,7 +121,14 @@ def find_label_errors(
 
     flagged = scores >= max(_best_cut(scores), _LEAST_SCORE)
     return LabelErrors(
-        scores, flagged, np.where(flagged, rival, codes), predicted, counts.T, could_hide, explained
+        scores,
+        flagged,
+        np.where(flagged, rival, codes),
+        predicted,
+        counts.T,
+        could_hide,
+        explained,
+        posterior_of,
     )
 
 

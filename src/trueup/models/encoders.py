@@ -12,7 +12,6 @@ import numpy as np
 from trueup.data.images import Images
 from trueup.errors import InputError, require_deep
 from trueup.models.cache import open_cache
-from trueup.models.words import WordEncoder
 from trueup.numerics.arrays import Floats
 from trueup.progress import progress_bar
 
@@ -25,9 +24,7 @@ _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 
 
 def embed_texts(texts: Sequence[str], encoder: str = TEXT_ENCODER) -> Floats:
-    """Embed texts with a Hugging Face name or folder, or with ``"tfidf"``, which needs no model."""
-    if encoder == "tfidf":
-        return WordEncoder.fit(texts, 256).embed(texts)
+    """Embed texts with a Hugging Face name or folder."""
     digests = [hashlib.sha256(text.encode()).digest() for text in texts]
     longest_first = np.argsort([-len(text) for text in texts], kind="stable")  # pads the least
     return _embed(
@@ -60,6 +57,8 @@ def _embed(
 ) -> Floats:
     """Embed what the cache lacks of ``row_of``, in its order; return a vector for each digest."""
     plain = "tfidf" if kind == "text" else "pixels"
+    if encoder in ("tfidf", "pixels"):
+        raise InputError(f"The encoder '{encoder}' is not for {kind}s; '{plain}' is.")
     otherwise = f"(or do without a pretrained model, less accurately: --encoder {plain})."
     require_deep(f"Embedding {kind}s with '{encoder}'", otherwise)
     folder = model_folder(encoder)

@@ -32,11 +32,9 @@ def near_pairs(graph: NeighbourGraph, closeness: float = 0.5) -> Ints:
         return np.empty((0, 2), np.intp)
     reference = min(_REFERENCE_NEIGHBOUR, k // 2)
     inner = np.median(graph.distances[:, reference - 1])
-    outer = np.median(graph.distances[:, k - 1])
     if not inner:
         return np.empty((0, 2), np.intp)
-    dimension = np.log(k / reference) / max(np.log(outer / inner), 1e-3)
-    by_chance = (2 * _CHANCE_PAIRS / (rows * reference)) ** (1 / dimension)
+    by_chance = (2 * _CHANCE_PAIRS / (rows * reference)) ** (1 / graph.dimension)
     # Where rows are merely denser than elsewhere, the yardstick shrinks with them.
     yardstick = graph.distances[:, -1:].clip(inner / 4, inner)
     row, column = np.nonzero(graph.distances <= yardstick * min(closeness, by_chance))
@@ -71,7 +69,7 @@ def repeats_by_chance(groups: Ints, cells: Floats | None) -> Flags:
     repeated = sizes > 1
     if cells is None or not repeated.any():
         return np.zeros(len(groups), bool)
-    if 1 < len(np.unique(groups)) < _FEW_PATTERNS and cells.shape[1] < 5:
+    if 1 < len(np.unique(groups)) < _FEW_PATTERNS and cells.shape[1] == 1:
         return repeated
     # Expected twins, were the columns independent; a set does not count towards its own odds.
     twins = np.full(len(groups), float(len(groups)))

@@ -30,6 +30,14 @@ class NeighbourGraph:
     distances: Floats
     recall: float
 
+    @property
+    def dimension(self) -> float:
+        """The intrinsic dimension m: the distance to the k-th neighbour grows as k ** (1/m)."""
+        k = self.distances.shape[1]
+        inner, outer = np.median(self.distances[:, [max(k // 4, 1) - 1, k - 1]], axis=0)
+        growth = np.log(outer / inner) if inner else np.inf
+        return max(float(np.log(k / max(k // 4, 1)) / max(growth, 1e-3)), 1.0)
+
 
 def neighbour_graph(
     points: Floats, k: int = 20, *, seed: int = 0, exact_up_to: int = _EXACT_UP_TO

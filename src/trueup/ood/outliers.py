@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import boxcox, ndtr, ndtri
+from scipy.special import boxcox, ndtri, stdtr
 
 from trueup.numerics.arrays import Flags, Floats
 from trueup.numerics.neighbours import NeighbourGraph, nearest_centres, neighbour_graph
@@ -44,26 +44,31 @@ def find_outliers(
     """
     graph = graph or neighbour_graph(points, _NEIGHBOURS, seed=seed)
     k = int(np.clip(len(points) // 6, 1, _NEIGHBOURS))
-    scores = _standardised(graph.distances[:, :k].mean(axis=1))
+    # Rows on a grid are more evenly spaced than chance would leave them; do not hold them to it.
+    least_spread = 0.35 / graph.dimension
+    scores = _standardised(graph.distances[:, :k].mean(axis=1), least_spread)
     if len(points) >= _CLUSTERS * _ROWS_PER_CLUSTER:  # with fewer, a small class would get none
-        scores = np.maximum(scores, _standardised(nearest_centres(points, _CLUSTERS, seed=seed)[1]))
+        scores = np.maximum(
+            scores, _standardised(nearest_centres(points, _CLUSTERS, seed=seed)[1], least_spread)
+        )
     return Outliers(scores, scores >= _cut(scores))
 
 
-def _standardised(distances: Floats) -> Floats:
+def _standardised(distances: Floats, least_spread: float) -> Floats:
     """Z-scores after the Box-Cox power that makes the distances symmetric, all from quantiles."""
     relative = (distances.astype(np.float64) / (np.median(distances) or 1)).clip(min=1e-3)
-    powers = np.linspace(0, 3, 31)
-    skew = boxcox(np.quantile(relative, [[0.15], [0.85]]), powers).sum(axis=0)
-    symmetric = boxcox(relative, powers[np.abs(skew).argmin()])
-    spread = np.quantile(symmetric, 0.85) / ndtri(0.85)
-    return np.asarray(symmetric / (spread if spread > 1e-3 else 0.5))  # on a grid, most are equal
+    low, high = np.quantile(relative, [0.15, 0.85])
+    powers = np.linspace(0, 3, 31) if high - 1 > least_spread else np.zeros(1)
+    power = powers[np.abs(boxcox(low, powers) + boxcox(high, powers)).argmin()]
+    return np.asarray(
+        boxcox(relative, power) / max(boxcox(high, power) / ndtri(0.85), least_spread)
+    )
 
 
 def _cut(scores: Floats) -> float:
     falling = np.sort(scores)[::-1]
     allowed = _FALSE_DISCOVERY_RATE * np.arange(1, len(scores) + 1) / len(scores)
-    passing = np.flatnonzero(ndtr(-falling) <= allowed)
+    passing = np.flatnonzero(stdtr(len(scores) / 3, -falling) <= allowed)
     if not len(passing):
         return np.inf
     found = falling[: passing[-1] + 1]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from trueup.errors import InputError
 from trueup.report.exhibits import Exhibit
 
 
@@ -43,6 +44,8 @@ class CheckResult:
 
     def trips(self, gate: str | None) -> bool:
         """Whether this finding stops a ``--fail-on`` gate of ``"warn"`` or ``"fail"``."""
+        if gate not in (None, "warn", "fail"):
+            raise InputError(f"fail_on must be 'warn' or 'fail', not '{gate}'.")
         return gate is not None and self.status in (Status.FAIL, gate)
 
 

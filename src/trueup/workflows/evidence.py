@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ import numpy as np
 from trueup.data import Dataset, limits
 from trueup.errors import InputError
 from trueup.labels import LabelErrors, denoised_probs, find_label_errors
-from trueup.labels.leakage import Giveaway, in_sample_evidence
+from trueup.labels.leakage import Giveaway, InSample, in_sample_evidence
 from trueup.models.boosting import boosted_probs
 from trueup.numerics.arrays import Flags, Floats, Ints, first_rows, row_chunks
 from trueup.numerics.duplicates import join_pairs, near_pairs, repeats_by_chance, shared_wording
@@ -149,14 +150,28 @@ class Evidence:
         )
 
     @cached_property
+    def judgeable(self) -> Ints:
+        """The independent rows of the classes that have enough of them."""
+        labels = self.codes[self.independent]
+        return self.independent[np.bincount(labels)[labels] >= FEWEST_ROWS]
+
+    def without(self, hidden: Flags) -> Evidence:
+        """A view that shares the features and the graph, but cannot see some rows' labels."""
+        view = copy.copy(self)
+        view.codes = np.where(hidden, -1, self.codes)
+        for labelled in ("independent", "judgeable", "own_verdict", "in_sample", "verdict"):
+            vars(view).pop(labelled, None)
+        return view
+
+    @cached_property
     def own_verdict(self) -> Verdict | None:
         """The verdict of cross-fitted models; None without features or two classes to compare."""
         if self.dataset.modality is None:
             return None
-        classes = np.flatnonzero(np.bincount(self.codes[self.independent]) >= FEWEST_ROWS)
+        rows = self.judgeable
+        classes = np.unique(self.codes[rows])
         if len(classes) < 2:
             return None
-        rows = self.independent[np.isin(self.codes[self.independent], classes)]
         limits.within(len(rows) * len(classes), limits.MODEL_CELLS, "rows times classes")
         labels = np.searchsorted(classes, self.codes[rows])
         folds = assign_folds(labels, self.groups[rows], seed=self.seed)
@@ -173,7 +188,7 @@ class Evidence:
         return self._judge(rows, classes, models)
 
     @cached_property
-    def in_sample(self) -> str | None:
+    def in_sample(self) -> InSample | None:
         """Why the user's probabilities seem to have seen the labels, if they do."""
         probs, own = self.dataset.probs, self.own_verdict
         if probs is None:
@@ -192,11 +207,11 @@ class Evidence:
     def verdict(self) -> Verdict | None:
         """The verdict from the user's probabilities where they can be trusted, else our own."""
         probs = self.dataset.probs
-        if probs is None or self.in_sample:
+        if probs is None or (self.in_sample and self.in_sample.certain):
             return self.own_verdict
-        return self._judge(
-            self.independent, np.arange(probs.shape[1]), [_take(probs, self.independent)]
-        )
+        if not len(rows := self.judgeable):
+            return None
+        return self._judge(rows, np.arange(probs.shape[1]), [_take(probs, rows)])
 
     def _judge(self, rows: Ints, classes: Ints, models: list[Floats]) -> Verdict:
         position = np.full(

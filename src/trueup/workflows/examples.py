@@ -68,7 +68,7 @@ def shorten(cell: Any, characters: int = _CELL_CHARACTERS) -> str:
 def _shown_columns(dataset: Dataset) -> list[str]:
     if dataset.texts is not None or dataset.images is not None:
         return []
-    hidden = (Kind.IGNORE, Kind.IMAGE, Kind.VECTOR)
+    hidden = (Kind.IGNORE, Kind.UNUSED, Kind.IMAGE, Kind.VECTOR)
     id_name = None if dataset.ids is None else dataset.ids.name
     return [c.name for c in dataset.columns if c.kind not in hidden and c.name != id_name][
         :_MOST_CELLS

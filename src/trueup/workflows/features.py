@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,27 +12,102 @@ from trueup.data import Column, Dataset
 from trueup.data.cells import name_key
 from trueup.errors import InputError
 from trueup.models.encoders import IMAGE_ENCODER, TEXT_ENCODER, embed_images, embed_texts
-from trueup.models.tabular import EncodedTable, encode_table
-from trueup.models.vectors import condition
+from trueup.models.tabular import EncodedTable, TableEncoder
+from trueup.models.vectors import VectorScaler
+from trueup.models.words import WordEncoder
 from trueup.numerics.arrays import Flags, Floats, Ints, first_rows, row_chunks
 from trueup.numerics.duplicates import identical_rows
 
+_TFIDF_DIMENSIONS = 256
+
 
 @dataclass(frozen=True)
-class Features:
-    """What the models and the neighbour search see.
+class Encoded:
+    """Rows as models see them.
 
     Attributes:
-        points: (rows, dimensions); zero on rows that have no content.
-        copies: For each row, the first row with the same content.
+        dataset: Where they came from.
+        points: (rows, dimensions); zero on rows that have no text or image.
         table: The encoding of a table, whose ``points`` these are.
-        columns: The columns in ``table``.
     """
 
+    dataset: Dataset
     points: Floats
-    copies: Ints
     table: EncodedTable | None = None
-    columns: tuple[Column, ...] = ()
+
+
+@dataclass(frozen=True)
+class Featuriser:
+    """The fitted way from a data set's rows to points.
+
+    Attributes:
+        modality: As :attr:`Dataset.modality`.
+        column: The column of texts, images or vectors, if they came from one.
+        encoder: What encodes that modality; a string names a hub model, or ``pixels``.
+    """
+
+    modality: str
+    column: str | None
+    encoder: TableEncoder | VectorScaler | WordEncoder | str
+
+    @classmethod
+    def fit(cls, dataset: Dataset, name: str | None, without: set[str]) -> Featuriser:
+        """Fit on a data set, leaving out the table or array columns named in ``without``."""
+        encoder: TableEncoder | VectorScaler | WordEncoder | str
+        if (embeddings := dataset.embeddings) is not None:
+            dropped = [at for at in range(embeddings.shape[1]) if array_column(at) in without]
+            encoder = VectorScaler.fit(embeddings, dropped)
+        elif name is None:
+            encoder = TableEncoder.fit(
+                [c for c in dataset.feature_columns if c.name not in without]
+            )
+        elif name == "tfidf" and dataset.texts is not None:
+            encoder = WordEncoder.fit(dataset.texts.dropna().tolist(), _TFIDF_DIMENSIONS)
+        else:
+            encoder = str(Path(name).resolve()) if Path(name).is_dir() else name
+        return cls(str(dataset.modality), dataset.input_column, encoder)
+
+    def columns(self, dataset: Dataset) -> list[Column]:
+        """A table's feature columns, in the encoder's order."""
+        found = {name_key(c.name): c for c in dataset.feature_columns}
+        found |= {c.name: c for c in dataset.feature_columns}
+        names = self.encoder.kinds if isinstance(self.encoder, TableEncoder) else {}
+        return [found.get(name) or found[name_key(name)] for name in names]
+
+    def encode(self, dataset: Dataset, usable: Flags) -> Encoded:
+        """Encode a data set of the same kind; only ``usable`` texts and images are embedded."""
+        encoder = self.encoder
+        if isinstance(encoder, TableEncoder):
+            table = encoder.encode(self.columns(dataset))
+            return Encoded(dataset, table.points, table)
+        if isinstance(encoder, VectorScaler):
+            assert dataset.embeddings is not None
+            return Encoded(dataset, encoder.encode(dataset.embeddings))
+        if dataset.images is not None:
+            vectors = embed_images(dataset.images, np.flatnonzero(usable).tolist(), str(encoder))
+        else:
+            assert dataset.texts is not None
+            texts = dataset.texts[usable].tolist()
+            vectors = (
+                embed_texts(texts, encoder) if isinstance(encoder, str) else encoder.embed(texts)
+            )
+        points = np.zeros((len(dataset), vectors.shape[1]), np.float32)
+        points[usable] = vectors
+        return Encoded(dataset, points)
+
+
+@dataclass(frozen=True)
+class Features(Encoded):
+    """The encoded rows of a data set that a featuriser was fitted on.
+
+    Attributes:
+        featuriser: What encoded them.
+        copies: For each row, the first row with the same content.
+    """
+
+    _: KW_ONLY
+    featuriser: Featuriser
+    copies: Ints
 
 
 def has_content(dataset: Dataset) -> Flags:
@@ -61,39 +137,24 @@ def encoder_name(dataset: Dataset, encoder: str | None) -> str | None:
 def make_features(
     dataset: Dataset, usable: Flags, encoder: str | None, without: set[str]
 ) -> Features:
-    """Encode the ``usable`` rows, leaving out the table or array columns named in ``without``."""
-    if (embeddings := dataset.embeddings) is not None:
-        if without:
-            embeddings = embeddings[
-                :, [array_column(at) not in without for at in range(embeddings.shape[1])]
-            ]
-        points = condition(embeddings)
-        return Features(points, _copies(identical_rows(embeddings), usable))
+    """Fit a featuriser, encode the rows, and find the exact copies among them."""
+    featuriser = Featuriser.fit(dataset, encoder, without)
+    encoded = featuriser.encode(dataset, usable)
     if dataset.modality == "table":
-        columns = [column for column in dataset.feature_columns if column.name not in without]
-        table = encode_table(columns)
-        frame = pd.concat([column.values for column in columns], axis=1, ignore_index=True)
+        frame = pd.concat(
+            [c.values for c in featuriser.columns(dataset)], axis=1, ignore_index=True
+        )
         keys = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-        return Features(table.points, _copies(keys, usable), table, tuple(columns))
-
-    rows = np.flatnonzero(usable)
-    if dataset.images is not None:
-        vectors = embed_images(dataset.images, rows.tolist(), encoder or IMAGE_ENCODER)
-        content = pd.Series(dataset.images.digests)
+    elif dataset.modality == "images" and dataset.images is not None:
+        keys = pd.factorize(pd.Series(dataset.images.digests))[0]
+    elif dataset.modality == "text" and dataset.texts is not None:
+        keys = pd.factorize(dataset.texts.map(name_key))[0]
     else:
-        assert dataset.texts is not None
-        vectors = embed_texts(dataset.texts[usable].tolist(), encoder or TEXT_ENCODER)
-        content = dataset.texts.map(name_key)
-    points = np.zeros((len(dataset), vectors.shape[1]), np.float32)
-    points[rows] = vectors
-    return Features(points, _copies(pd.factorize(content)[0], usable))
+        keys = identical_rows(encoded.points)
+    copies = np.where(usable, first_rows(keys), np.arange(len(keys)))  # empty rows are not copies
+    return Features(dataset, encoded.points, encoded.table, featuriser=featuriser, copies=copies)
 
 
 def array_column(position: int) -> str:
     """What a column of an array is called in a report."""
     return f"x[:, {position}]"
-
-
-def _copies(keys: Ints, usable: Flags) -> Ints:
-    """Rows without content are not copies of one another."""
-    return np.where(usable, first_rows(keys), np.arange(len(keys)))

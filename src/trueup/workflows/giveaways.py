@@ -56,7 +56,7 @@ def find_giveaways(dataset: Dataset, seed: int) -> dict[str, Giveaway] | None:
     found = suspects(features)
     # Where several measurements separate the classes, the task is easy and nothing has leaked.
     measurements = [name for name, giveaway in found.items() if not giveaway.discrete]
-    if len(measurements) > min(2, width / 3) or dataset.embeddings is not None:
+    if len(measurements) > max(1, width / 2) or dataset.embeddings is not None:
         found = {name: giveaway for name, giveaway in found.items() if giveaway.discrete}
     return found | suspects({column.name: _ordered(column, rows) for column in ids})
 

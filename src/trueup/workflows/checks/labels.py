@@ -19,6 +19,7 @@ from trueup.workflows.examples import class_name, class_names, example, stronges
 
 _FAILING_RATE = 0.05
 _TOO_MUCH_OVERLAP = 0.1
+_TOO_MANY_MODEL_ERRORS = 0.2
 _LEAST_EXPLAINED = 0.02
 _ODDS_PER_COPY = 9.0  # each label on an identical row is taken to be right nine times in ten
 _LARGEST_SAVED_MATRIX = 200
@@ -54,18 +55,18 @@ def check_labels(evidence: Evidence) -> CheckResult:
     confusions = _confusions(evidence, found)
 
     summary, actions = _describe(found, rate, ceiling, confusions)
-    doubts = _doubts(evidence, verdict)
+    doubts = _doubts(evidence, verdict, ceiling - rate)
     if doubts:
         summary = " ".join(doubts + [summary] * bool(flagged))
         actions.append("Check a random sample of labels yourself: this data cannot vouch for them.")
-    if evidence.in_sample:
+    if evidence.in_sample and evidence.in_sample.certain:
         summary += " The given probabilities were set aside for cross-validated ones (see leakage)."
     if unjudged := len(found.scores) - judged:
         summary += f" {count(unjudged, 'row')} could not be judged (see label_note in rows.csv)."
 
     status = (
         Status.FAIL
-        if rate >= _FAILING_RATE and flagged
+        if rate >= _FAILING_RATE and flagged and not doubts
         else Status.WARN
         if flagged or doubts
         else Status.PASS
@@ -91,17 +92,7 @@ def check_labels(evidence: Evidence) -> CheckResult:
 
 
 def _without_verdict(evidence: Evidence) -> CheckResult:
-    if evidence.in_sample:
-        return CheckResult(
-            Status.ERROR,
-            "The probabilities seem to come from a model that trained on these rows "
-            f"({evidence.in_sample}), "
-            "and there are no features to cross-validate on.",
-            actions=[
-                "Pass cross-validated probabilities, or the features, to have the labels checked."
-            ],
-        )
-    if evidence.dataset.modality is None:
+    if evidence.dataset.modality is None and evidence.dataset.probs is None:
         return CheckResult(
             Status.SKIPPED, "Needs feature columns, --text, --image, --embeddings or --probs."
         )
@@ -187,8 +178,8 @@ def _describe(
     return summary, actions
 
 
-def _doubts(evidence: Evidence, verdict: Verdict) -> list[str]:
-    """Reasons why wrong labels could have gone unseen."""
+def _doubts(evidence: Evidence, verdict: Verdict, model_errors: float) -> list[str]:
+    """Reasons not to rely on the verdict."""
     errors, doubts = verdict.errors, []
     if errors.explained < _LEAST_EXPLAINED:
         doubts.append("Inconclusive: the features say almost nothing about the labels.")
@@ -198,6 +189,13 @@ def _doubts(evidence: Evidence, verdict: Verdict) -> list[str]:
             "wide "
             f"that up to {percent(errors.could_hide)} of labels could be wrong unseen."
         )
+    elif model_errors > _TOO_MANY_MODEL_ERRORS and errors.flagged.any():
+        doubts.append(
+            "Inconclusive: the model is weak on these features, so many flags may be its own "
+            "mistakes."
+        )
+    if evidence.in_sample and not evidence.in_sample.certain:
+        doubts.append("If the probabilities are in-sample, they hide wrong labels (see leakage).")
     used = {column.name for column in evidence.dataset.feature_columns} - evidence.left_out
     if leaking := used.intersection(evidence.giveaways or ()):
         doubts.append(f"Wrong labels could hide behind {listed(sorted(leaking))} (see leakage).")

@@ -31,8 +31,11 @@ def check_leakage(evidence: Evidence) -> CheckResult:
     strong = [name for name in giveaways if name not in ids + copies]
 
     findings, actions = [], []
-    if evidence.in_sample:
-        findings.append(f"The probabilities seem to be in-sample: {evidence.in_sample}.")
+    if in_sample := evidence.in_sample:
+        findings.append(
+            f"The probabilities {'seem to' if in_sample.certain else 'may'} be in-sample: "
+            f"{in_sample.reason}."
+        )
         actions.append(
             "Make the probabilities again by cross-validation, so that no row is scored by a "
             "model that saw it."
@@ -61,8 +64,9 @@ def check_leakage(evidence: Evidence) -> CheckResult:
             "splitting."
         )
 
-    searched = ["No single column gives the label away."] * (evidence.giveaways is not None)
-    searched += ["The probabilities look out-of-sample."] * (dataset.probs is not None)
+    what = "feature column" if dataset.embeddings is None else "dimension of the embeddings"
+    searched = [f"No single {what} gives the label away."] * (evidence.giveaways is not None)
+    searched += ["Nothing shows the probabilities to be in-sample."] * (dataset.probs is not None)
     metrics = {
         "columns": {name: found.accuracy for name, found in giveaways.items()},
         "in_sample_probs": None if dataset.probs is None else bool(evidence.in_sample),
@@ -76,6 +80,10 @@ def check_leakage(evidence: Evidence) -> CheckResult:
         bars.append(("(the commonest class)", blind, percent(blind)))
         exhibits.append(Bars("Held-out accuracy from one column", bars, frozenset(giveaways)))
     status = (
-        Status.FAIL if copies or evidence.in_sample else Status.WARN if findings else Status.PASS
+        Status.FAIL
+        if copies or (in_sample and in_sample.certain)
+        else Status.WARN
+        if findings
+        else Status.PASS
     )
     return CheckResult(status, " ".join(findings or searched), metrics, actions, exhibits)

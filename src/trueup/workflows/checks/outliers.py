@@ -60,7 +60,7 @@ def check_outliers(evidence: Evidence) -> CheckResult:
         ]
     status = (
         Status.FAIL
-        if total >= _FAILING_SHARE * len(dataset)
+        if total >= max(_FAILING_SHARE * len(dataset), 5)
         else Status.WARN
         if total
         else Status.PASS
@@ -77,7 +77,6 @@ def _odd_cells(evidence: Evidence, row: int) -> dict[str, str]:
         return {}
     around = features.points[evidence.neighbours(np.array([row]))[0, :10]]
     parts = np.bincount(features.table.owners, ((around - features.points[row]) ** 2).mean(axis=0))
-    odd = [
-        features.columns[at].name for at in np.argsort(-parts)[:3] if parts[at] >= parts.max() / 2
-    ]
+    names = [column.name for column in features.featuriser.columns(evidence.dataset)]
+    odd = [names[at] for at in np.argsort(-parts)[:3] if parts[at] >= parts.max() / 2]
     return {name: shorten(evidence.dataset.cells[name].iloc[row]) for name in odd}

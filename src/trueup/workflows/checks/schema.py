@@ -80,7 +80,7 @@ def _label_problems(dataset: Dataset) -> Iterator[tuple[str, str]]:
         yield (
             f"No label on {count(unlabelled, 'row')}.",
             f"Label or drop the {count(unlabelled, 'row')} without a label; they were kept in "
-            "rows.csv.",
+            "rows.csv. If NA, null or ? is a class, pass --exact-labels.",
         )
     if merged := dataset.labels.merged:
         name, spellings = next(iter(merged.items()))
@@ -94,7 +94,13 @@ def _label_problems(dataset: Dataset) -> Iterator[tuple[str, str]]:
 
 def _content_problems(evidence: Evidence) -> Iterator[tuple[str, str]]:
     dataset, empty = evidence.dataset, np.flatnonzero(~evidence.usable)
-    if dataset.images and (unreadable := dataset.images.unreadable):
+    if dataset.modality is None and dataset.probs is None:
+        yield (
+            "There are no features, so the rows themselves were not checked.",
+            "Name the input with --text or --image (paths are relative to the table), or check "
+            "the column kinds.",
+        )
+    elif dataset.images and (unreadable := dataset.images.unreadable):
         names = listed(map(dataset.images.name, unreadable))
         yield (
             f"Could not read {count(len(unreadable), 'image')}: {names}.",
