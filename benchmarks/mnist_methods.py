@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from common import data_path, header, line
 
+from trueup import InputError, TrainingError
 from trueup.labels import methods
 from trueup.models.networks import small_cnn
 from trueup.training import train
@@ -51,7 +52,10 @@ def accuracy(name, noise, epochs):
     labels = (chance > transition[mnist["y_train"]].cumsum(axis=1)[:, :-1]).sum(axis=1)
     torch.manual_seed(0)
     network = small_cnn(1, 10).to(memory_format=torch.channels_last)
-    train(network, (x, labels), METHODS[name](transition), epochs=epochs, batch_size=512)
+    try:
+        train(network, (x, labels), METHODS[name](transition), epochs=epochs, batch_size=512)
+    except (InputError, TrainingError) as error:
+        return type(error).__name__
     with torch.no_grad():
         predicted = torch.cat([network.eval()(part).argmax(dim=1) for part in x_test.split(500)])
     return f"{100 * np.mean(predicted.numpy() == mnist['y_test']):.1f}"
@@ -60,7 +64,7 @@ def accuracy(name, noise, epochs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(METHODS))
-    parser.add_argument("--epochs", type=int, default=50)
+    parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     header("Method", *NOISES)

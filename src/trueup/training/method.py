@@ -133,7 +133,7 @@ class Run(nn.Module):
         """The loss of a batch."""
         if not self.methods:  # the same loss in fewer operations
             logits = _class_logits(self.networks[0](batch.inputs))
-            return nn.functional.cross_entropy(logits, batch.labels)
+            return nn.functional.cross_entropy(logits.float(), batch.labels)
         logits = self.logits(batch.inputs)
         with torch.autocast(logits.device.type, enabled=False):
             losses = self._criterion(logits, batch.labels, batch.rows, self)
