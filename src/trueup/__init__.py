@@ -1,4 +1,4 @@
-"""trueup: find what is wrong with a classifier's data.
+"""trueup: find what is wrong with a classifier's data, and train through it.
 
 The names here load on first use, so that importing the package, as the CLI does, is instant.
 """
@@ -12,13 +12,35 @@ from trueup.errors import InputError, MissingExtraError, TrainingError
 
 if TYPE_CHECKING:
     from trueup import labels, ood
+    from trueup.labels.classifier import RelabelClassifier
     from trueup.report import Report
     from trueup.workflows.audit import audit
+    from trueup.workflows.fit import fit
+    from trueup.workflows.model import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MissingExtraError", "Report", "TrainingError", "audit", "labels", "ood"]
+__all__ = [
+    "InputError",
+    "MissingExtraError",
+    "Model",
+    "RelabelClassifier",
+    "Report",
+    "TrainingError",
+    "audit",
+    "fit",
+    "labels",
+    "load",
+    "ood",
+]
 
-_HOMES = {"audit": "trueup.workflows.audit", "Report": "trueup.report"}
+_HOMES = {
+    "audit": "trueup.workflows.audit",
+    "fit": "trueup.workflows.fit",
+    "load": "trueup.workflows.model",
+    "Model": "trueup.workflows.model",
+    "RelabelClassifier": "trueup.labels.classifier",
+    "Report": "trueup.report",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,14 +1,19 @@
 """Hub encoders, on tiny networks with random weights so that nothing is downloaded."""
 
 import string
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import trueup
+from trueup.data import read_dataset
 from trueup.data.images import Images
 from trueup.models.encoders import embed_images, embed_texts
+from trueup.workflows.evidence import Evidence
+from trueup.workflows.fitting.learners import LinearLearner, Task
+from trueup.workflows.fitting.remedies import make_candidate
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -155,3 +160,25 @@ def test_the_default_text_encoder_finds_a_wrong_topic():
     ]
     texts, labels = map(list, zip(*rows, ("Is the lasagne any good?", "travel"), strict=True))
     assert trueup.audit(texts, labels).rows["label_error_score"].argmax() == len(rows)
+
+
+def test_a_fine_tuned_encoder_is_tried_saved_and_loaded(bert):
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=200)
+    texts = [" ".join(random.choice(list("abcdefg" if k else "efghijk"), 12)) for k in labels]
+    model = trueup.fit(texts, labels, encoder=bert, fine_tune=True, method="small-loss", epochs=2)
+    scores = {trial.name: trial.score for trial in model.verification.trials}
+    assert list(scores) == ["plain", "small-loss", "fine-tune", "fine-tune+small-loss"]
+    assert min(scores.values()) > 0.85
+
+    evidence = Evidence(read_dataset(texts, labels), encoder=bert)
+    task = Task(evidence.features, np.arange(200) < 40, 2, 0)
+    tuned = make_candidate((), task, LinearLearner, fine_tune=True).learner.fit(
+        np.arange(200), np.eye(2, dtype="f4")[labels]
+    )
+    model = replace(model, classifier=tuned)
+    model.save("model")
+    np.testing.assert_allclose(
+        trueup.load("model").predict_proba(texts), model.predict_proba(texts), rtol=1e-4
+    )
+    assert np.mean(model.predict(texts) == labels) > 0.9

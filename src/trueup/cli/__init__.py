@@ -8,6 +8,7 @@ import typer
 
 import trueup
 from trueup.cli.audit import audit, demo
+from trueup.cli.fit import fit, methods, predict
 
 app = typer.Typer(
     add_completion=False,
@@ -15,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, audit):
+for command in (demo, audit, fit, predict, methods):
     app.command()(command)
 
 
@@ -32,7 +33,7 @@ def main(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Find what is wrong with a classifier's data.
+    """Find what is wrong with a classifier's data, and train through it.
 
     Exit codes: 0 done, 1 the --fail-on gate tripped, 2 bad input or usage, 3 a check could not run.
     """

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from trueup.errors import InputError, MissingExtraError, printable
+from trueup.errors import InputError, MissingExtraError, TrainingError, printable
 
 if TYPE_CHECKING:
     from trueup.report import Report
@@ -24,7 +24,7 @@ def clear_errors() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
-    except (InputError, MissingExtraError, OSError, MemoryError) as error:
+    except (InputError, MissingExtraError, TrainingError, OSError, MemoryError) as error:
         typer.echo(f"Error: {printable(str(error) or 'There is not enough memory.')}", err=True)
         raise typer.Exit(2) from None
 

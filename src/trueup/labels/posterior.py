@@ -29,6 +29,7 @@ class LabelErrors:
         suggested: Per row, the likeliest other class if it is flagged, else its own label.
         predicted: Per row, the likeliest class when its own label is not looked at.
         transition: ``T[true, given]``, the share of each true class that got each label.
+        floor: The same as measured on easy rows: a smoothed, cautious estimate.
         could_hide: If no errors could be told from class overlap, the share of wrong labels
             that the overlap could conceal; else 0.
         explained: The share of the labels' entropy that the features account for. Near 0,
@@ -41,6 +42,7 @@ class LabelErrors:
     suggested: Ints
     predicted: Ints
     transition: Floats
+    floor: Floats
     could_hide: float
     explained: float
     posterior: Callable[[Rows], Floats] = field(repr=False)
@@ -126,6 +128,7 @@ def find_label_errors(
         np.where(flagged, rival, codes),
         predicted,
         counts.T,
+        noise.floor(),
         could_hide,
         explained,
         posterior_of,
@@ -141,6 +144,13 @@ class _Noise:
         self._destinations = transition.T.copy()  # given by true, among the errors
         np.fill_diagonal(self._destinations, 0)
         self._destinations /= self._destinations.sum(axis=0)
+
+    def floor(self) -> Floats:
+        """``T[true, given]`` on easy rows."""
+        matrix = self._destinations * self._odds
+        np.fill_diagonal(matrix, 1)
+        matrix /= 1 + self._odds
+        return matrix.T
 
     def emission(self, rows: Rows) -> Floats:
         """(rows, classes): the chance of each row's label under each true class."""

@@ -1,15 +1,38 @@
-"""Out-of-fold probabilities for tables, from LightGBM."""
+"""LightGBM for tables."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from trueup.numerics.arrays import Floats, Ints
+from trueup.numerics.likelihood import softmax
 
 _MOST_ROUNDS = 300
 _PATIENCE = 10
+_LEAST_WEIGHT = 0.02
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Boosted trees, in LightGBM's text format."""
+
+    text: str
+
+    @cached_property
+    def booster(self) -> Any:
+        """The parsed trees."""
+        import lightgbm  # slow to import, and only tables need it
+
+        return lightgbm.Booster(model_str=self.text)
+
+    def logits(self, cells: Floats) -> Floats:
+        """(rows, classes)."""
+        return _logits(self.booster, cells)
 
 
 def boosted_probs(
@@ -27,10 +50,63 @@ def boosted_probs(
         categorical: Positions of the columns that hold category codes.
         seed: Seeds the column sampling.
     """
-    import lightgbm  # slow to import, and only tables need it
+    import lightgbm
 
     classes = int(labels.max()) + 1
-    settings = {
+    splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
+    ensemble = lightgbm.cv(
+        _settings(features, classes, seed),
+        lightgbm.Dataset(features, labels, categorical_feature=list(categorical)),
+        num_boost_round=_MOST_ROUNDS,
+        folds=splits,
+        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=5e-4)],
+        return_cvbooster=True,
+    )["cvbooster"]
+    assert isinstance(ensemble, lightgbm.CVBooster)
+    probs = np.empty((len(labels), classes), np.float32)
+    for booster, (_, held_out) in zip(ensemble.boosters, splits, strict=True):
+        probs[held_out] = softmax(_logits(booster, features[held_out], ensemble.best_iteration))
+    return probs
+
+
+def grow_trees(
+    features: Floats,
+    targets: Floats,
+    *,
+    rounds: int | None = None,
+    validation: tuple[Floats, Floats] | None = None,
+    categorical: Sequence[int] = (),
+    seed: int = 0,
+) -> tuple[Trees, int]:
+    """Fit (rows, classes) soft targets for ``rounds``, or until ``validation`` stops improving.
+
+    Returns the trees and the number of rounds.
+    """
+    import lightgbm
+
+    def weighted(cells: Floats, soft: Floats) -> Any:
+        rows, labels = np.nonzero(soft > _LEAST_WEIGHT)  # a row once for each class it may have
+        return lightgbm.Dataset(
+            cells[rows], labels, weight=soft[rows, labels], categorical_feature=list(categorical)
+        )
+
+    booster = lightgbm.train(
+        _settings(features, targets.shape[1], seed) | {"learning_rate": 0.1},
+        weighted(features, targets),
+        num_boost_round=rounds or 2 * _MOST_ROUNDS,
+        valid_sets=[weighted(*validation)] if validation else [],
+        callbacks=[lightgbm.early_stopping(2 * _PATIENCE, verbose=False)] if validation else [],
+    )
+    return Trees(booster.model_to_string()), booster.best_iteration or booster.current_iteration()
+
+
+def _logits(booster: Any, cells: Floats, rounds: int | None = None) -> Floats:
+    scores = np.asarray(booster.predict(cells, raw_score=True, num_iteration=rounds), np.float32)
+    return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
+
+
+def _settings(features: Floats, classes: int, seed: int) -> dict[str, Any]:
+    return {
         "objective": "binary" if classes == 2 else "multiclass",
         "num_class": 1 if classes == 2 else classes,
         "learning_rate": 0.15,
@@ -39,7 +115,7 @@ def boosted_probs(
         "feature_fraction_bynode": 0.6,
         "lambda_l2": 2.0,
         "max_delta_step": 4.0,
-        "min_data_in_leaf": int(np.clip(len(labels) // (8 * classes), 2, 20)),
+        "min_data_in_leaf": int(np.clip(len(features) // (8 * classes), 2, 20)),
         "min_data_per_group": 10,
         "num_threads": 1 if features.size < 100_000 else 0,  # threads cost more than they save
         "deterministic": True,
@@ -47,21 +123,3 @@ def boosted_probs(
         "seed": seed,
         "verbose": -1,
     }
-    splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
-    result = lightgbm.cv(
-        settings,
-        lightgbm.Dataset(features, labels, categorical_feature=list(categorical)),
-        num_boost_round=_MOST_ROUNDS,
-        folds=splits,
-        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=5e-4)],
-        return_cvbooster=True,
-    )
-    ensemble = result["cvbooster"]
-    assert isinstance(ensemble, lightgbm.CVBooster)
-    probs = np.empty((len(labels), classes), np.float32)
-    for booster, (_, held_out) in zip(ensemble.boosters, splits, strict=True):
-        scores = np.asarray(
-            booster.predict(features[held_out], num_iteration=ensemble.best_iteration)
-        )
-        probs[held_out] = np.column_stack([1 - scores, scores]) if classes == 2 else scores
-    return probs

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 from scipy.optimize import minimize
 
 from trueup.numerics.arrays import Floats, Ints
+
+Loss: TypeAlias = Callable[[Floats, Floats], tuple[float, Floats]]
 
 _LOWEST_LOGIT = -60.0  # keeps float32 products clear of subnormals, which are slow
 
@@ -38,6 +41,11 @@ def forward_loss(probs: Floats, emission: Floats) -> tuple[float, Floats]:
     likelihood = row_sums(posterior)
     posterior /= likelihood
     return -float(np.log(likelihood).sum(dtype=np.float64)), probs - posterior
+
+
+def soft_loss(probs: Floats, targets: Floats) -> tuple[float, Floats]:
+    """The summed cross-entropy to distributions, and its gradient in the logits."""
+    return -float(np.vdot(targets, np.log(probs))), probs - targets
 
 
 def entropy(labels: Ints) -> float:

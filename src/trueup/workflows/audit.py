@@ -78,8 +78,6 @@ def audit(
         [np.int64(9), np.True_, np.int64(4)]
     """
     names = _check_names(checks)
-    if not 0 <= seed < 2**31:
-        raise InputError(f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     dataset = read_dataset(
         data,
         label,

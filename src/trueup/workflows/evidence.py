@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from trueup.data import Dataset, limits
+from trueup.data.cells import name_key
 from trueup.errors import InputError
 from trueup.labels import LabelErrors, denoised_probs, find_label_errors
 from trueup.labels.leakage import Giveaway, InSample, in_sample_evidence
@@ -47,7 +49,19 @@ class Verdict:
 class Evidence:
     """Features, duplicates, folds, the neighbour graph and out-of-fold verdicts of a data set."""
 
-    def __init__(self, dataset: Dataset, *, encoder: str | None = None, seed: int = 0) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        encoder: str | None = None,
+        seed: int = 0,
+        keep: Iterable[str] = (),
+        for_training: bool = False,
+    ) -> None:
+        """Columns in ``keep`` are never left out, nor are measurements ``for_training``."""
+        if not 0 <= seed < 2**31 - 2:
+            raise InputError(f"The seed must be from 0 to {2**31 - 3}, not {seed}.")
+        self._keep, self._for_training = set(map(name_key, keep)), for_training
         self.dataset, self.encoder, self.seed = dataset, encoder, seed
         self.codes = dataset.labels.codes
 
@@ -69,7 +83,13 @@ class Evidence:
     @cached_property
     def left_out(self) -> set[str]:
         """Features that restate the label, wrong ones included, and so would hide every error."""
-        exact = {name for name, giveaway in (self.giveaways or {}).items() if giveaway.exact}
+        exact = {
+            name
+            for name, found in (self.giveaways or {}).items()
+            if found.exact
+            and (found.discrete or not self._for_training)
+            and name_key(name) not in self._keep
+        }
         exact -= {column.name for column in self.dataset.columns if not column.is_feature}
         embeddings = self.dataset.embeddings
         width = len(self.dataset.feature_columns) if embeddings is None else embeddings.shape[1]

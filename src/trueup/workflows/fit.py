@@ -1,0 +1,294 @@
+"""Train through what the audit finds, and verify that it helped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trueup.data import read_dataset
+from trueup.errors import InputError, unknown_name
+from trueup.labels.unbiased import unbiased_labels
+from trueup.numerics.arrays import Flags, Floats, Ints
+from trueup.numerics.duplicates import identical_rows
+from trueup.numerics.folds import assign_folds
+from trueup.numerics.likelihood import row_sums, softmax
+from trueup.numerics.metrics import METRICS, paired_scores
+from trueup.numerics.parallel import thread_map
+from trueup.progress import progress_bar
+from trueup.report.verification import Trial, Verification
+from trueup.uncertainty import fit_sharpness, set_thresholds
+from trueup.workflows.evidence import FEWEST_ROWS, Evidence
+from trueup.workflows.features import Encoded, Features, encoder_name, has_content
+from trueup.workflows.fitting.classifiers import logits_of
+from trueup.workflows.fitting.learners import LinearLearner, Task, plain_learner
+from trueup.workflows.fitting.remedies import (
+    Beliefs,
+    Candidate,
+    called_for,
+    make_candidate,
+    parse_methods,
+)
+from trueup.workflows.fitting.trusted import read_mask, with_trusted_rows
+from trueup.workflows.model import Model, Novelty, read_like
+
+_MOST_HELD_OUT = 5_000
+_NOISY_FROM = 0.005
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Which rows train the candidates and which judge them.
+
+    Attributes:
+        features: Of the data, followed by the trusted rows if there are any.
+        training: Rows that the candidates see.
+        judging: Distinct rows that they do not see, nor any copy of them.
+        everything: Rows that the final model sees.
+        hidden: The rows of the data whose labels the audit must not see.
+    """
+
+    features: Features
+    training: Ints
+    judging: Ints
+    everything: Ints
+    hidden: Flags
+
+
+def fit(
+    data: Any,
+    label: Any = None,
+    *,
+    text: str | None = None,
+    image: str | None = None,
+    id: str | None = None,
+    ignore: str | Iterable[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    embeddings: Any = None,
+    probs: Any = None,
+    encoder: str | None = None,
+    clean: Any = None,
+    method: str | Iterable[str] | None = None,
+    metric: str = "accuracy",
+    mask: Any = None,
+    fine_tune: bool = False,
+    epochs: int | None = None,
+    seed: int = 0,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    exact_labels: bool = False,
+) -> Model:
+    """Train a classifier that withstands wrong labels; ship plain training if nothing beats it.
+
+    Rows are held out, the rest are audited, and remedies are tried beside plain training. The
+    best is refitted on all rows. The options that describe the data are those of
+    :func:`trueup.audit`.
+
+    Other Parameters:
+        clean: A small set with trusted labels, laid out as the data; for arrays, ``(x, y)``. It
+            judges the methods in place of held-out rows, then joins the training rows.
+        method: The methods to try in place of the default ones. Stack names with ``+``.
+        metric: What to maximise: ``accuracy``, ``balanced-accuracy`` or ``macro-f1``.
+        mask: (true, given), 1 where a class can be mislabelled so, for the masked methods.
+        fine_tune: Also try training the text or image encoder itself.
+        epochs: For methods that train a network.
+
+    Example:
+        >>> from sklearn.datasets import load_digits
+        >>> x, y = load_digits(return_X_y=True)
+        >>> fit(x[3:], y[3:]).predict(x[:2]).tolist()
+        [0, 1]
+    """
+    if metric not in METRICS:
+        raise unknown_name("metric", metric, METRICS)
+    stacks = parse_methods(method or (), mask)
+    reading: dict[str, Any] = {
+        "kinds": kinds,
+        "decimal": decimal,
+        "encoding": encoding,
+        "exact_labels": exact_labels,
+    }
+    dataset = read_dataset(
+        data,
+        label,
+        text=text,
+        image=image,
+        id=id,
+        ignore=ignore,
+        embeddings=embeddings,
+        probs=probs,
+        **reading,
+    )
+    encoder = encoder_name(dataset, encoder)
+    if dataset.modality is None:
+        raise InputError(
+            "There are no features to train on. Name the input with --text, --image or "
+            "--embeddings."
+        )
+    if fine_tune and encoder in (None, "tfidf", "pixels"):
+        raise InputError("--fine-tune needs texts or images, and a pretrained encoder.")
+    evidence = Evidence(dataset, encoder=encoder, seed=seed, keep=kinds or (), for_training=True)
+    if len(np.unique(evidence.codes[evidence.judgeable])) < 2:
+        raise InputError(
+            f"Training needs two classes with at least {FEWEST_ROWS} distinct rows each."
+        )
+
+    if clean is None:
+        split = _hold_out(evidence)
+    else:
+        clean, label = (
+            clean
+            if isinstance(clean, tuple)
+            else (clean, label if isinstance(label, str) else None)
+        )
+        trusted = read_like(evidence.features.featuriser, clean, label, **reading)
+        split = _judge_on_trusted(
+            evidence, evidence.features.featuriser.encode(trusted, has_content(trusted))
+        )
+    beliefs = _audit(evidence.without(split.hidden), split)
+    noise_rate = 1 - float(beliefs.posterior[split.training, beliefs.labels[split.training]].mean())
+
+    task = _task(evidence, split, beliefs)
+    plain = plain_learner(task, split.training, beliefs.given(split.training))
+    mask = None if mask is None else read_mask(mask, dataset.labels.classes)
+    remedies = called_for(noise_rate >= _NOISY_FROM, metric) if method is None else stacks
+    plans = [((), False), *((parts, False) for parts in remedies)]
+    if fine_tune:  # a network has its own ways of forward correction; by default it gets new labels
+        plans += [(parts, True) for parts in [(), *remedies] if stacks or "forward" not in parts]
+    candidates = [
+        make_candidate(parts, task, plain, fine_tune=tuned, epochs=epochs, mask=mask)
+        for parts, tuned in dict.fromkeys(plans)
+    ]
+
+    judging = split.judging
+    logits = _try_out(candidates, split, beliefs)
+    truth = (
+        beliefs.given(judging)
+        if clean is not None
+        else unbiased_labels(beliefs.labels[judging], beliefs.transition)
+    )
+    scores, margins = paired_scores(
+        metric, truth, [scored.argmax(axis=1) for scored in logits], seed
+    )
+    best = int(scores.argmax())  # the first of equals, which is plain training
+
+    sharpness = fit_sharpness(logits[best], beliefs.emission(judging))
+    probabilities = softmax(logits[best] * sharpness)
+    beliefs = _with_held_out(beliefs, evidence, split, probabilities)
+    classifier, offsets = candidates[best].train(split.everything, beliefs)
+    trials = [
+        Trial(
+            candidate.name, *map(float, (np.clip(score, 0, 1), gain, gain - margin, gain + margin))
+        )
+        for candidate, score, gain, margin in zip(
+            candidates, scores, scores - scores[0], margins, strict=True
+        )
+    ]
+    return Model(
+        classes=dataset.labels.classes,
+        featuriser=split.features.featuriser,
+        classifier=classifier,
+        offsets=offsets,
+        sharpness=sharpness,
+        set_thresholds=set_thresholds(probabilities, truth),
+        novelty=Novelty.fit(split.features.points, split.training, judging, seed),
+        source=dataset.name,
+        verification=Verification(
+            metric=metric,
+            chosen=trials[best].name,
+            trials=trials,
+            learner=plain.name,
+            rows=len(split.everything),
+            held_out=len(judging),
+            trusted=clean is not None,
+            noise_rate=noise_rate,
+            left_out=sorted(evidence.left_out),
+        ),
+    )
+
+
+def _hold_out(evidence: Evidence) -> _Split:
+    """Hold out a fifth of the rows, whole sets of copies at a time. Rare classes all train."""
+    rows = evidence.judgeable
+    most = max(_MOST_HELD_OUT, 10 * len(evidence.dataset.labels.classes))
+    folds = assign_folds(
+        evidence.codes[rows],
+        evidence.groups[rows],
+        folds=max(5, len(rows) // most),
+        seed=evidence.seed + 1,
+    )
+    hidden = np.isin(evidence.groups, evidence.groups[rows[folds == 0]])
+    labelled = (evidence.codes >= 0) & evidence.usable
+    return _Split(
+        evidence.features,
+        np.flatnonzero(labelled & ~hidden),
+        rows[folds == 0],
+        np.flatnonzero(labelled),
+        hidden,
+    )
+
+
+def _judge_on_trusted(evidence: Evidence, trusted: Encoded) -> _Split:
+    """Trusted rows judge. Rows of the data that copy one are dropped: it has their right label."""
+    features, size = with_trusted_rows(evidence.features, trusted), len(evidence.codes)
+    usable = np.concatenate([evidence.usable, has_content(trusted.dataset)]) & (
+        features.dataset.labels.codes >= 0
+    )
+    judging = size + np.flatnonzero(usable[size:])
+    copies = identical_rows(features.points)
+    copied = np.isin(copies[:size], copies[judging]) & ~evidence.coincident
+    hidden = np.isin(evidence.groups, evidence.groups[copied])
+    training = np.flatnonzero(usable[:size] & ~hidden)
+    if len(np.unique(evidence.codes[training])) < 2 or len(training) < 2 * FEWEST_ROWS:
+        raise InputError("--clean holds nearly every row of the data. Train on it alone instead.")
+    return _Split(features, training, judging, np.concatenate([training, judging]), hidden)
+
+
+def _audit(evidence: Evidence, split: _Split) -> Beliefs:
+    """What the training rows say about their own labels. The other rows' labels stand.
+
+    The matrix is the cautious one: overrating the noise would inflate scores and shrink sets.
+    """
+    labels, classes = split.features.dataset.labels.codes, len(evidence.dataset.labels.classes)
+    posterior, transition = np.eye(classes, dtype=np.float32)[labels], np.eye(classes)
+    if verdict := evidence.verdict:
+        posterior[verdict.rows] = 0
+        posterior[np.ix_(verdict.rows, verdict.classes)] = verdict.errors.posterior(slice(None))
+        posterior[split.training] = posterior[evidence.stand_in[split.training]]
+        transition[np.ix_(verdict.classes, verdict.classes)] = verdict.errors.floor
+    return Beliefs(labels, posterior, transition, np.arange(len(labels)) >= len(evidence.codes))
+
+
+def _task(evidence: Evidence, split: _Split, beliefs: Beliefs) -> Task:
+    rows, tuning = split.training, np.zeros(len(beliefs.labels), bool)
+    tuning[rows] = (
+        assign_folds(beliefs.labels[rows], evidence.groups[rows], folds=5, seed=evidence.seed + 2)
+        == 0
+    )
+    return Task(split.features, tuning, len(beliefs.transition), evidence.seed)
+
+
+def _try_out(candidates: list[Candidate], split: _Split, beliefs: Beliefs) -> list[Floats]:
+    """Each candidate's logits for the judging rows."""
+    with progress_bar("Trying methods", len(candidates)) as advance:
+
+        def try_one(candidate: Candidate) -> Floats:
+            classifier, offsets = candidate.train(split.training, beliefs)
+            advance(1)
+            return logits_of(classifier, split.features, split.judging) + offsets
+
+        # Trees and networks use every core by themselves.
+        linear = all(isinstance(candidate.learner, LinearLearner) for candidate in candidates)
+        return thread_map(try_one, candidates) if linear else list(map(try_one, candidates))
+
+
+def _with_held_out(beliefs: Beliefs, evidence: Evidence, split: _Split, probs: Floats) -> Beliefs:
+    """Judge the held-out labels by the chosen model, which has not seen them."""
+    posterior = beliefs.posterior.copy()
+    joint = probs * beliefs.emission(split.judging)
+    posterior[split.judging] = joint / row_sums(joint)
+    hidden = np.flatnonzero(split.hidden)
+    posterior[hidden] = posterior[evidence.stand_in[hidden]]
+    return replace(beliefs, posterior=posterior)

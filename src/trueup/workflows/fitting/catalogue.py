@@ -1,0 +1,59 @@
+"""Every method that ``fit`` knows. It imports nothing heavy, so listing them is instant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method.
+
+    Attributes:
+        purpose: What it is for.
+        in_loop: The class in :mod:`trueup.labels.methods` that does it when a network is trained.
+        options: For that class.
+        base: Whether it works without PyTorch.
+        mask: Whether it takes the user's mask of possible flips.
+    """
+
+    purpose: str
+    in_loop: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    base: bool = False
+    mask: bool = False
+
+    @property
+    def needs(self) -> str:
+        """What must be installed or given."""
+        return "nothing" if self.base else "[deep], --mask" if self.mask else "[deep]"
+
+
+METHODS = {
+    "relabel": Entry("Train on each row's probable true classes", base=True),
+    "prune": Entry("Drop the rows that the audit flags", base=True),
+    "forward": Entry("Model the flips with a transition matrix", "ForwardCorrection", base=True),
+    "balanced": Entry("Give rare classes an equal say", base=True),
+    "backward": Entry("Unbiased loss, by the inverse of that matrix", "BackwardCorrection"),
+    "reweight": Entry("Weight rows by how likely their label is", "Reweighting"),
+    "local-forward": Entry("Forward, for noise that depends on the input", "LocalCorrection"),
+    "adaptation": Entry("Learn the matrix with the network", "AdaptationLayer"),
+    "masked-adaptation": Entry(
+        "The same, for the flips that you allow", "AdaptationLayer", mask=True
+    ),
+    "masking": Entry("Learn it with those flips as a prior", "Masking", mask=True),
+    "small-loss": Entry("Train on the rows with the lowest loss", "SmallLoss"),
+    "co-teaching": Entry("Two networks pick such rows for each other", "CoTeaching"),
+    "sigua": Entry("Small-loss, and unlearn doubtful rows", "Sigua"),
+    "sigua-backward": Entry("Backward, kept from going negative", "SiguaBackward"),
+    "aum": Entry(
+        "Drop rows whose label loses early in training", "AreaUnderMargin", {"drop": True}
+    ),
+    "pencil": Entry("Learn the labels with the network", "Pencil"),
+    "divide-mix": Entry("Two networks treat doubtful rows as unlabelled", "DivideMix"),
+    "bootstrap": Entry("Blend labels with predictions", "Bootstrap"),
+    "entropy": Entry("Reward sure predictions", "EntropyPenalty"),
+    "mixup": Entry("Blend pairs of rows, against memorising", "Mixup"),
+    "sam": Entry("Seek flat minima, against memorising", "SAM"),
+}

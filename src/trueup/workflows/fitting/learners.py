@@ -1,0 +1,130 @@
+"""What ``fit`` can train without PyTorch. A learner tunes itself once, and refits with that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from trueup.models.boosting import Trees, grow_trees
+from trueup.models.linear import Dense, LinearSolver, recalibrated_loss, tune_penalty
+from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
+from trueup.numerics.likelihood import Loss, soft_loss
+from trueup.workflows.features import Features
+from trueup.workflows.fitting.classifiers import Classifier
+
+_TUNING_ROWS = 10_000
+_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rows that learners draw on.
+
+    Attributes:
+        features: Of every row.
+        tuning: The rows that a learner sets aside, among those it is given, to tune on.
+        classes: How many there are.
+        seed: For all randomness.
+    """
+
+    features: Features
+    tuning: Flags
+    classes: int
+    seed: int
+
+    @cached_property
+    def solver(self) -> LinearSolver:
+        """Shared by the linear learners."""
+        return LinearSolver(self.features.points, self.classes)
+
+
+class Learner(Protocol):
+    """A way to train."""
+
+    def fit(self, rows: Ints, targets: Floats) -> Classifier:
+        """Train on some rows, with a (rows, classes) target for each."""
+
+
+class LinearLearner:
+    """The linear head, with its penalty tuned on the first call."""
+
+    name = "linear head"
+
+    def __init__(self, task: Task, loss: Loss = soft_loss) -> None:
+        self._task, self._solver, self._loss = task, task.solver, loss
+        self._tuned: tuple[float, Floats] | None = None
+
+    def fit(self, rows: Ints, targets: Floats) -> Dense:
+        """Train, starting from the last solution."""
+        solver = self._solver
+        penalty, start = self._tuned or self._tune(rows, targets)
+        weights = solver.solve([(solver.design[rows], targets)], self._loss, penalty, start, _STEPS)
+        self._tuned = penalty, weights
+        return solver.export(weights)
+
+    def _tune(self, rows: Ints, targets: Floats) -> tuple[float, Floats]:
+        task, solver = self._task, self._solver
+        sample = sample_rows(len(rows), max(_TUNING_ROWS, 50 * task.classes), task.seed)
+        design, targets, aside = (
+            solver.design[rows[sample]],
+            targets[sample],
+            task.tuning[rows[sample]],
+        )
+        training, held_out = [(design[~aside], targets[~aside])], design[aside]
+        return tune_penalty(
+            lambda penalty, start: solver.solve(training, self._loss, penalty, start),
+            lambda weights: recalibrated_loss(held_out @ weights, targets[aside], self._loss),
+            solver.zeros(),
+        )
+
+
+class TreeLearner:
+    """LightGBM, with its number of rounds tuned on the first call."""
+
+    name = "LightGBM"
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._rounds: int | None = None
+
+    def fit(self, rows: Ints, targets: Floats) -> Trees:
+        """Train."""
+        table, seed = self._task.features.table, self._task.seed
+        assert table is not None
+        cells, aside = table.cells[rows], self._task.tuning[rows]
+        if self._rounds is None:
+            validation = (cells[aside], targets[aside]) if aside.any() else None
+            self._rounds = grow_trees(
+                cells[~aside],
+                targets[~aside],
+                validation=validation,
+                categorical=table.categorical,
+                seed=seed,
+            )[1]
+        return grow_trees(
+            cells, targets, rounds=self._rounds, categorical=table.categorical, seed=seed
+        )[0]
+
+
+def plain_learner(task: Task, rows: Ints, targets: Floats) -> type[LinearLearner | TreeLearner]:
+    """The linear head; for a table, the better of it and trees on the tuning rows."""
+    if (table := task.features.table) is None:
+        return LinearLearner
+    aside = task.tuning[rows]
+    inner, outer = rows[~aside], rows[aside]
+    trees = grow_trees(
+        table.cells[inner],
+        targets[~aside],
+        validation=(table.cells[outer], targets[aside]),
+        categorical=table.categorical,
+    )[0]
+    solver = task.solver
+    weights = solver.solve(
+        [(solver.design[inner], targets[~aside])], soft_loss, 1.0, solver.zeros(), _STEPS
+    )
+    candidates = trees.logits(table.cells[outer]), solver.design[outer] @ weights
+    by_trees, by_head = (
+        recalibrated_loss(logits, targets[aside], soft_loss) for logits in candidates
+    )
+    return TreeLearner if by_trees < by_head else LinearLearner

@@ -1,0 +1,136 @@
+"""Learners that go through the training loop. Needs the ``deep`` extra."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trueup.data import Dataset
+from trueup.models.encoders import load_encoder, model_folder
+from trueup.models.linear import Dense
+from trueup.models.networks import mlp
+from trueup.numerics.arrays import Floats, Ints
+from trueup.training import Method, train
+from trueup.workflows.fitting.classifiers import FineTuned
+from trueup.workflows.fitting.learners import Task
+
+_STEPS_PER_EPOCH = 30
+_HEAD_BOOST = 30.0  # a new layer must move faster than the pretrained ones under it
+
+
+class HeadLearner:
+    """A head with one hidden layer on the features. Once trained it needs no PyTorch."""
+
+    def __init__(self, task: Task, methods: Callable[[], list[Method]], epochs: int | None) -> None:
+        self._task, self._methods, self._epochs = task, methods, epochs
+
+    def fit(self, rows: Ints, targets: Floats) -> Dense:
+        """Train on each row's likeliest target."""
+        points = self._task.features.points[rows]
+        mean = points.mean(axis=0)
+        scale = float((points - mean).std()) or 1.0
+        batch_size = int(np.clip(len(rows) // _STEPS_PER_EPOCH, 16, 128))
+        with torch.random.fork_rng([]):
+            torch.manual_seed(self._task.seed)
+            network = mlp(points.shape[1], self._task.classes)
+        train(
+            network,
+            ((points - mean) / scale, targets.argmax(axis=1)),
+            self._methods(),
+            epochs=self._epochs or 20,
+            batch_size=batch_size,
+            seed=self._task.seed,
+        )
+
+        layers = [layer for layer in network if isinstance(layer, nn.Linear)]
+        weights = [layer.weight.detach().numpy().T for layer in layers]
+        biases = [layer.bias.detach().numpy() for layer in layers]
+        first = weights[0] / scale
+        return Dense([first, *weights[1:]], [biases[0] - mean @ first, *biases[1:]])
+
+
+class EncoderClassifier(nn.Module):
+    """A hub encoder under a linear layer. Its input is row numbers, which ``load`` looks up."""
+
+    def __init__(self, name: str, modality: str, head: nn.Linear) -> None:
+        super().__init__()
+        self.encoder = load_encoder(
+            "text" if modality == "text" else "image", name, model_folder(name)
+        )
+        self.encoder.pretrained = True
+        self.head = head
+        self.load: Callable[[int], object] = str
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Logits."""
+        inputs = self.encoder.prepare([self.load(row) for row in rows.tolist()])
+        vectors = self.encoder(
+            {name: tensor.to(self.head.weight.device) for name, tensor in inputs.items()}
+        )
+        return _HEAD_BOOST * self.head(nn.functional.normalize(vectors.float()))
+
+    @torch.inference_mode()
+    def logits(self, dataset: Dataset, rows: Ints) -> Floats:
+        """Logits for rows of any data set."""
+        self.load = _loader(dataset)
+        self.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        return torch.cat([self(batch) for batch in torch.tensor(rows).split(32)]).cpu().numpy()
+
+
+class FineTuneLearner:
+    """Fine-tunes the encoder, from a linear head on its frozen vectors (Kumar et al., 2022)."""
+
+    def __init__(
+        self,
+        task: Task,
+        methods: Callable[[], list[Method]],
+        epochs: int | None,
+        head: Callable[[Ints, Floats], Dense],
+    ) -> None:
+        self._task, self._methods, self._epochs, self._head = task, methods, epochs or 3, head
+
+    def fit(self, rows: Ints, targets: Floats) -> FineTuned:
+        """Train on each row's likeliest target."""
+        featuriser, start = self._task.features.featuriser, self._head(rows, targets)
+        head = _linear(start.weights[0].T / _HEAD_BOOST, start.biases[0] / _HEAD_BOOST)
+        network = EncoderClassifier(str(featuriser.encoder), featuriser.modality, head)
+        network.load = _loader(self._task.features.dataset)
+        data = rows, targets.argmax(axis=1)
+        train(
+            network,
+            data,
+            self._methods(),
+            epochs=self._epochs,
+            batch_size=32,
+            learning_rate=3e-5,
+            seed=self._task.seed,
+        )
+        weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+        return FineTuned(str(featuriser.encoder), featuriser.modality, weights)
+
+
+def restore_network(saved: FineTuned) -> EncoderClassifier:
+    """Build the network that a :class:`FineTuned` describes."""
+    head = _linear(saved.weights["head.weight"], saved.weights["head.bias"])
+    network = EncoderClassifier(saved.encoder, saved.modality, head)
+    network.load_state_dict({name: torch.tensor(array) for name, array in saved.weights.items()})
+    return network
+
+
+def _linear(weight: Floats, bias: Floats) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+    layer.load_state_dict(
+        {"weight": torch.tensor(weight).float(), "bias": torch.tensor(bias).float()}, assign=True
+    )
+    return layer
+
+
+def _loader(dataset: Dataset) -> Callable[[int], object]:
+    if dataset.images is not None:
+        return partial(dataset.images.open, at_least=256)
+    assert dataset.texts is not None
+    return dataset.texts.tolist().__getitem__

@@ -1,0 +1,136 @@
+"""Turn method names into things to train."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trueup.errors import InputError, require_deep, unknown_name
+from trueup.numerics.arrays import Flags, Floats, Ints
+from trueup.numerics.likelihood import forward_loss
+from trueup.workflows.fitting.catalogue import METHODS
+from trueup.workflows.fitting.classifiers import Classifier
+from trueup.workflows.fitting.learners import Learner, LinearLearner, Task, TreeLearner
+
+_FINE_TUNE = "fine-tune"
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """What is believed about the labels of every row.
+
+    Attributes:
+        labels: The given class numbers.
+        posterior: (rows, classes) probabilities of the true class.
+        transition: ``T[true, given]``.
+        trusted: Rows whose label is known to be right.
+    """
+
+    labels: Ints
+    posterior: Floats
+    transition: Floats
+    trusted: Flags
+
+    def given(self, rows: Ints) -> Floats:
+        """One-hot labels."""
+        return np.eye(len(self.transition), dtype=np.float32)[self.labels[rows]]
+
+    def emission(self, rows: Ints) -> Floats:
+        """The chance of each row's label under each true class."""
+        noisy = self.transition.T.astype(np.float32)[self.labels[rows]]
+        return np.where(self.trusted[rows, None], self.given(rows), noisy)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A learner, and the methods that shape its targets."""
+
+    parts: tuple[str, ...]
+    learner: Learner
+    forward: bool = False
+
+    @property
+    def name(self) -> str:
+        """As the user would write it."""
+        return "+".join(self.parts) or "plain"
+
+    def train(self, rows: Ints, beliefs: Beliefs) -> tuple[Classifier, Floats]:
+        """Return the classifier, and the offsets to add to its logits."""
+        if "prune" in self.parts:
+            rows = rows[beliefs.posterior[rows, beliefs.labels[rows]] >= 0.5]
+        if "relabel" in self.parts:
+            targets = beliefs.posterior[rows]
+        else:
+            targets = beliefs.emission(rows) if self.forward else beliefs.given(rows)
+        sizes = beliefs.posterior[rows].sum(axis=0) + 1
+        offsets = -np.log(sizes / sizes.mean()) * ("balanced" in self.parts)
+        return self.learner.fit(rows, targets), offsets.astype(np.float32)
+
+
+def parse_methods(methods: str | Iterable[str], mask: Any) -> list[tuple[str, ...]]:
+    """Check the user's methods. Each is one name, or several joined by ``+`` to stack them."""
+    given = [methods] if isinstance(methods, str) else methods
+    stacks = [
+        tuple(name.strip().lower() for name in stack.split("+"))
+        for stack in given
+        if stack != "plain"
+    ]
+    for stack in stacks:
+        for name in stack:
+            if name not in METHODS:
+                raise unknown_name("method", name, METHODS)
+            if not METHODS[name].base:
+                require_deep(f"The method '{name}'")
+            if METHODS[name].mask and mask is None:
+                raise InputError(
+                    f"The method '{name}' needs --mask, a table of the possible flips."
+                )
+        if {"relabel", "forward"} <= set(stack):
+            raise InputError("'relabel' and 'forward' would correct the same noise twice. Use one.")
+    if mask is not None and not any(METHODS[name].mask for stack in stacks for name in stack):
+        raise InputError("--mask is for --method masking or masked-adaptation.")
+    return stacks
+
+
+def called_for(noisy: bool, metric: str) -> list[tuple[str, ...]]:
+    """The remedies that the audit's findings and the metric call for."""
+    remedies: list[tuple[str, ...]] = [("relabel",), ("forward",)] if noisy else []
+    if metric != "accuracy":
+        remedies += [(*stack, "balanced") for stack in [(), *remedies]]
+    return remedies
+
+
+def make_candidate(
+    parts: tuple[str, ...],
+    task: Task,
+    plain: type[LinearLearner | TreeLearner],
+    *,
+    fine_tune: bool = False,
+    epochs: int | None = None,
+    mask: Floats | None = None,
+) -> Candidate:
+    """Use the plain learner where the methods allow it, and a network where they need one."""
+    if not fine_tune and all(METHODS[name].base for name in parts):
+        forward = "forward" in parts
+        return Candidate(
+            parts, LinearLearner(task, forward_loss) if forward else plain(task), forward
+        )
+
+    require_deep("Fine-tuning")
+    from trueup.labels import methods
+    from trueup.workflows.fitting.neural import FineTuneLearner, HeadLearner
+
+    def stack() -> list[Any]:
+        entries = [METHODS[name] for name in parts]
+        return [
+            getattr(methods, e.in_loop)(*[mask] * e.mask, **e.options) for e in entries if e.in_loop
+        ]
+
+    if fine_tune:
+        return Candidate(
+            (_FINE_TUNE, *parts), FineTuneLearner(task, stack, epochs, LinearLearner(task).fit)
+        )
+    return Candidate(parts, HeadLearner(task, stack, epochs))

@@ -1,0 +1,60 @@
+"""Join a small trusted set to the data, and read a mask of possible flips."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.data import Dataset, Labels
+from trueup.data.cells import spelling_key
+from trueup.data.images import Images
+from trueup.data.matrices import read_matrix
+from trueup.errors import InputError, listed
+from trueup.numerics.arrays import Floats, Ints
+from trueup.workflows.features import Encoded, Features
+
+
+def class_numbers(labels: list[Any], classes: list[Any], source: str) -> Ints:
+    """The position in ``classes`` of each of another file's labels, however it is spelt."""
+    known = {spelling_key(str(name)): code for code, name in enumerate(classes)}
+    known |= {str(name): code for code, name in enumerate(classes)}
+    codes = [known.get(str(label), known.get(spelling_key(str(label)), -1)) for label in labels]
+    if strangers := [label for label, code in zip(labels, codes, strict=True) if code < 0]:
+        raise InputError(f"{source} has classes that the data lacks: {listed(strangers)}.")
+    return np.array(codes)
+
+
+def with_trusted_rows(features: Features, trusted: Encoded) -> Features:
+    """The features with the trusted rows after them, and labels to match."""
+    first, second = features.dataset, trusted.dataset
+    renumber = np.append(class_numbers(second.labels.classes, first.labels.classes, "--clean"), -1)
+    labels = Labels(
+        np.concatenate([first.labels.codes, renumber[second.labels.codes]]), first.labels.classes
+    )
+    dataset = Dataset(first.name, labels)
+    if first.texts is not None and second.texts is not None:
+        dataset = replace(dataset, texts=pd.concat([first.texts, second.texts], ignore_index=True))
+    if first.images is not None and second.images is not None:
+        dataset = replace(dataset, images=Images([*first.images.sources, *second.images.sources]))
+    points, table = np.concatenate([features.points, trusted.points]), features.table
+    if table is not None and trusted.table is not None:
+        table = replace(
+            table, points=points, cells=np.concatenate([table.cells, trusted.table.cells])
+        )
+    return replace(features, dataset=dataset, points=points, table=table)
+
+
+def read_mask(source: Any, classes: list[Any]) -> Floats:
+    """A (true, given) matrix of 0 and 1. In a table, rows are in the order of the named columns."""
+    mask, names = read_matrix(source, len(classes), "mask's values")
+    if mask.shape[1] != len(classes):
+        raise InputError(
+            f"The mask needs a column for each of {len(classes)} classes, not {mask.shape[1]}."
+        )
+    order = (
+        np.argsort(class_numbers(names, classes, "The mask")) if names else np.arange(len(classes))
+    )
+    return mask[np.ix_(order, order)]

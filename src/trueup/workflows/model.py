@@ -1,0 +1,195 @@
+"""The fitted model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.data import Dataset, read_dataset
+from trueup.data.cells import name_key
+from trueup.data.read import UNLABELLED
+from trueup.errors import InputError
+from trueup.models.tabular import TableEncoder
+from trueup.models.vectors import VectorScaler
+from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
+from trueup.numerics.likelihood import softmax
+from trueup.numerics.neighbours import kth_distance
+from trueup.report.model_card import model_card
+from trueup.report.verification import Verification
+from trueup.uncertainty import alarm_threshold
+from trueup.workflows.features import Encoded, Featuriser, has_content
+from trueup.workflows.fitting.classifiers import Classifier, logits_of
+from trueup.workflows.model_folder import read_model_folder, write_model_folder
+
+_REFERENCE_ROWS = 10_000
+_NEIGHBOUR = 5
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """The out-of-distribution score: distance to the fifth nearest of some training rows.
+
+    Attributes:
+        reference: Those rows' points.
+        held_out: The scores of ordinary rows, from which thresholds come.
+    """
+
+    reference: Floats
+    held_out: Floats
+
+    @classmethod
+    def fit(cls, points: Floats, training: Ints, judging: Ints, seed: int) -> Novelty:
+        """Sample the reference, and score rows that have no copy in it."""
+        reference = points[training[sample_rows(len(training), _REFERENCE_ROWS, seed)]]
+        return cls(reference, np.sort(kth_distance(points[judging], reference, _NEIGHBOUR)))
+
+    def scores(self, points: Floats) -> Floats:
+        """Higher is more foreign."""
+        return kth_distance(points, self.reference, _NEIGHBOUR)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """A classifier with calibrated probabilities, prediction sets and an alarm for foreign rows.
+
+    New data is laid out as the training data was. Columns are found by name and others are
+    ignored; new categories and missing values are allowed. Every method also takes ``kinds``,
+    ``decimal`` and ``encoding``, as :func:`trueup.audit` does.
+
+    Attributes:
+        verification: What was tried, and the gain over plain training.
+    """
+
+    classes: list[Any]
+    featuriser: Featuriser
+    classifier: Classifier
+    offsets: Floats
+    sharpness: float
+    set_thresholds: Floats
+    novelty: Novelty
+    source: str
+    verification: Verification
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted labels, in the order of the probability columns."""
+        return pd.Series(self.classes).to_numpy()
+
+    def predict(self, data: Any, **reading: Any) -> np.ndarray:
+        """The likeliest label of each row."""
+        return self.classes_[self.predict_proba(data, **reading).argmax(axis=1)]
+
+    def predict_proba(self, data: Any, **reading: Any) -> Floats:
+        """Probabilities of the true class; all equal for an empty text or a broken image."""
+        return self._probabilities(*self._encode(data, reading))
+
+    def assess(
+        self, data: Any, *, coverage: float = 0.9, false_alarms: float = 0.05, **reading: Any
+    ) -> pd.DataFrame:
+        """Each row's prediction, confidence, prediction set, and whether it is foreign.
+
+        An empty text or an unreadable image has no prediction, and is flagged as ``ood``.
+
+        Args:
+            data: The new rows.
+            coverage: The share of rows whose set should hold the true class.
+            false_alarms: The share of ordinary rows that may be flagged as ``ood``.
+            reading: Options for reading a file.
+        """
+        if not (0 < coverage <= 0.999 and 0 < false_alarms < 1):
+            raise InputError(
+                "coverage must be over 0 and at most 0.999, and false_alarms between 0 and 1."
+            )
+        encoded, usable = self._encode(data, reading)
+        probs, classes = self._probabilities(encoded, usable), self.classes_
+        top = probs.max(axis=1)
+        least = self.set_thresholds[int(np.ceil(coverage * len(self.set_thresholds) - 1e-9))]
+        sizes = (probs >= np.minimum(least, top)[:, None]).sum(axis=1)  # never empty
+        ranked = classes[np.argsort(-probs, axis=1, kind="stable")[:, : sizes.max()]].tolist()
+        scores = np.where(usable, self.novelty.scores(encoded.points), np.inf)
+        labels = replace(encoded.dataset.labels, classes=self.classes)
+        frame = {
+            "row": np.arange(len(probs)),
+            "prediction": labels.decode(np.where(usable, probs.argmax(axis=1), -1)),
+            "confidence": np.where(usable, top, np.nan),
+            "prediction_set": [row[:size] for row, size in zip(ranked, sizes, strict=True)],
+            "ood": (scores > alarm_threshold(self.novelty.held_out, false_alarms)) | ~usable,
+            "ood_score": scores,
+        }
+        ids = encoded.dataset.ids
+        return pd.DataFrame(frame if ids is None else frame | {"id": ids})
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model and its card. An earlier model there is replaced, and nothing else is."""
+        featuriser, encoder = self.featuriser, self.featuriser.encoder
+        inputs = featuriser.modality + f", embedded with {encoder}" * isinstance(encoder, str)
+        card = model_card(
+            self.source, inputs, list(_column_kinds(featuriser)), self.classes, self.verification
+        )
+        write_model_folder(Path(folder), self, card)
+
+    def __repr__(self) -> str:
+        return str(self.verification)
+
+    def _encode(self, data: Any, reading: dict[str, Any]) -> tuple[Encoded, Flags]:
+        dataset = read_like(self.featuriser, data, UNLABELLED, **reading)
+        usable = has_content(dataset) | (self.featuriser.modality in ("table", "embeddings"))
+        if not usable.any():
+            raise InputError("No row has a text or a readable image.")
+        return self.featuriser.encode(dataset, usable), usable
+
+    def _probabilities(self, encoded: Encoded, usable: Flags) -> Floats:
+        logits = np.zeros((len(usable), len(self.classes)))
+        logits[usable] = logits_of(self.classifier, encoded, np.flatnonzero(usable)) + self.offsets
+        return softmax(logits * self.sharpness)
+
+
+def load(folder: str | os.PathLike[str]) -> Model:
+    """Open a folder that :meth:`Model.save` wrote. Nothing in it is run."""
+    return read_model_folder(Path(folder), Model)
+
+
+def read_like(
+    featuriser: Featuriser,
+    data: Any,
+    label: Any,
+    *,
+    kinds: Mapping[str, str] | None = None,
+    **reading: Any,
+) -> Dataset:
+    """Read data as the featuriser's own was read, and require it to be of the same kind."""
+    overrides = {name_key(name): kind for name, kind in (kinds or {}).items()}
+    wanted = {
+        name: overrides.get(name_key(name), kind)
+        for name, kind in _column_kinds(featuriser).items()
+    }
+    if featuriser.modality == "table" and isinstance(data, np.ndarray) and data.ndim == 2:
+        data = pd.DataFrame(data)  # which fits if the training columns were numbered too
+    dataset = read_dataset(data, label, kinds=wanted, only_named=True, **reading)
+    if featuriser.modality == "table" and dataset.texts is not None:
+        dataset = replace(dataset, texts=None)
+    if dataset.modality != featuriser.modality:
+        hint = " Pass them with --embeddings." * (featuriser.modality == "embeddings")
+        raise InputError(
+            f"The model was trained on {featuriser.modality}, which this data does not hold.{hint}"
+        )
+    if isinstance(scaler := featuriser.encoder, VectorScaler) and dataset.embeddings is not None:
+        expected, given = len(scaler.scale), dataset.embeddings.shape[1]
+        if given != expected:
+            raise InputError(
+                f"The model was trained on {expected} numbers a row, but this data has {given}."
+            )
+    return dataset
+
+
+def _column_kinds(featuriser: Featuriser) -> dict[str, str]:
+    if isinstance(featuriser.encoder, TableEncoder):
+        return featuriser.encoder.kinds
+    kind = {"text": "text", "images": "image"}.get(featuriser.modality, "vector")
+    return {} if featuriser.column is None else {featuriser.column: kind}
