@@ -10,6 +10,7 @@ from synthetic import blobs, draw, scatter
 
 import trueup
 from trueup.workflows.fitting.catalogue import METHODS
+from trueup.workflows.fitting.trusted import read_mask
 
 
 def accuracy(model, x, truth):
@@ -162,3 +163,22 @@ def test_every_method_trains_a_good_model(method):
 def test_bad_options_are_refused(pets, options, cause):
     with pytest.raises(trueup.InputError, match=cause):
         trueup.fit(pets, "kind", **options)
+
+
+def test_given_probabilities_cannot_carry_held_out_labels_into_the_trials(digits):
+    x, labels, *_ = digits
+    given = trueup.fit(x, labels, probs=trueup.labels.denoised_probs(labels, x))
+    assert given.verification.trials == trueup.fit(x, labels).verification.trials
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_weak_features_are_not_credited_with_a_corrected_score(seed):
+    x, truth = blobs(800, 2, apart=1.2, seed=seed)
+    checked = trueup.fit(x, scatter(truth, 0.35)).verification
+    assert not checked.corrected
+    assert checked.shipped.score < 0.75
+
+
+def test_a_masks_rows_and_columns_bind_by_name():
+    pd.DataFrame([[0, 1], [1, 1]], index=["b", "a"], columns=["a", "b"]).to_csv("mask.csv")
+    assert read_mask("mask.csv", ["a", "b"]).tolist() == [[1, 1], [0, 1]]

@@ -147,3 +147,20 @@ def test_the_users_files_in_a_model_folder_are_never_replaced(model, name):
 def test_the_card_shows_the_users_text_as_text(pets):
     trueup.fit(pets.replace({"cat": "<b>![x](y)"}), "kind").save("model")
     assert r"\<b\>\!\[x\](y)" in Path("model/model_card.md").read_text()
+
+
+def test_new_files_are_read_as_the_training_file_was(pets):
+    pets.to_csv("pets.csv", sep=";", decimal=",", date_format="%d/%m/%Y", index=False)
+    model = trueup.fit("pets.csv", "kind")
+    Path("new.csv").write_text('weight,height,coat,indoor,seen\n1500,"36,125",long,1,02/11/2021\n')
+    row = {"weight": 1500, "height": 36.125, "coat": "long", "indoor": True, "seen": "2021-11-02"}
+    pd.testing.assert_frame_equal(model.assess("new.csv"), model.assess(pd.DataFrame([row])))
+
+
+def test_named_embeddings_bind_by_name_and_an_empty_one_gets_no_prediction():
+    x, y = load_digits(n_class=3, return_X_y=True)
+    frame = pd.DataFrame(x).add_prefix("e")
+    model = trueup.fit(None, y, embeddings=frame)
+    np.testing.assert_allclose(model.predict_proba(frame.iloc[:, ::-1]), model.predict_proba(x))
+    x[0] = np.nan
+    assert model.assess(x[:2])["prediction"].isna().tolist() == [True, False]

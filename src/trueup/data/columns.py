@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_bool_dtype, is_numeric_dtype, is_scalar
 
 from trueup.data.cells import BLANK_AMONG_NUMBERS, merge_spellings, tidy, without_blanks
-from trueup.data.dates import as_days, count_dates, parse_dates
+from trueup.data.dates import as_days, count_dates, day_comes_first, parse_dates
 from trueup.data.numbers import count_numbers, parse_numbers
 from trueup.errors import InputError
 from trueup.numerics.arrays import sample_rows
@@ -50,6 +50,7 @@ class Column:
         unreadable: By row, the cells that do not fit the kind and count as missing.
         merged: For each category with several spellings, all of them.
         levels: What each category code stands for, in a form that spelling does not change.
+        order: For dates, the kind that reads more of them the same way.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Column:
     unreadable: dict[int, str] = field(default_factory=dict)
     merged: dict[str, list[str]] = field(default_factory=dict)
     levels: list[str] = field(default_factory=list)
+    order: Kind | None = None
 
     @property
     def is_feature(self) -> bool:
@@ -155,13 +157,18 @@ def _convert(values: pd.Series, kind: Kind, decimal: str | None) -> Column:
         if kind == Kind.NUMBER:
             numbers = parse_numbers(given, decimal)
         else:
-            day_first = {Kind.DATE_DMY: True, Kind.DATE_MDY: False}.get(kind)
-            numbers = parse_dates(given, day_first=day_first)
+            day_first = day_comes_first(
+                given, {Kind.DATE_DMY: True, Kind.DATE_MDY: False}.get(kind)
+            )
+            numbers = parse_dates(given, day_first=bool(day_first))
+            kind = {True: Kind.DATE_DMY, False: Kind.DATE_MDY, None: Kind.DATE}[day_first]
     numbers = numbers.where(np.isfinite(numbers))
     unreadable = given[numbers.isna()].dropna().astype("str")
     if len(unreadable) and numbers.isna().all():
         raise InputError(
             f"No cell of column '{name}' is a {kind}; the first is '{unreadable.iloc[0]}'."
         )
-    kind = Kind.NUMBER if kind == Kind.NUMBER else Kind.DATE
-    return Column(name, kind, numbers, dict(zip(unreadable.index, unreadable, strict=True)))
+    faults = dict(zip(unreadable.index, unreadable, strict=True))
+    return Column(
+        name, Kind.NUMBER if kind == Kind.NUMBER else Kind.DATE, numbers, faults, order=kind
+    )

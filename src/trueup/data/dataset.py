@@ -30,6 +30,8 @@ class Dataset:
         probs: (rows, classes) out-of-sample probabilities, in the order of the classes.
         ids: The user's name for each row.
         input_column: The column that the texts, images or embeddings came from.
+        dimensions: The names of the columns of ``embeddings``, if they came as a table.
+        decimal: The decimal mark that the table was read with.
         notes: What the reader left out or decided.
     """
 
@@ -43,6 +45,8 @@ class Dataset:
     probs: Floats | None = None
     ids: pd.Series | None = None
     input_column: str | None = None
+    dimensions: list[str] | None = None
+    decimal: str | None = None
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:

@@ -18,13 +18,11 @@ def count_dates(text: pd.Series) -> int:
     return int(text.str.fullmatch(f"({_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}){_TIME}").sum())
 
 
-def parse_dates(text: pd.Series, *, day_first: bool | None = None) -> pd.Series:
+def parse_dates(text: pd.Series, *, day_first: bool = False) -> pd.Series:
     """Cells as days since 1970, NaN where one is no date."""
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     rest = text[dates.isna()].dropna()
     if len(rest):
-        if day_first is None:
-            day_first = _day_comes_first(rest)
         others = pd.to_datetime(rest, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
         return as_days(dates).fillna(as_days(others))
     return as_days(dates)
@@ -35,12 +33,15 @@ def as_days(times: pd.Series) -> pd.Series:
     return (pd.to_datetime(times, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
 
 
-def _day_comes_first(text: pd.Series) -> bool:
+def day_comes_first(text: pd.Series, told: bool | None) -> bool | None:
+    """The order that the dates show, or else the one ``told``; None if it does not matter."""
     text = text[text.str.fullmatch(f"({_YEAR_LAST}){_TIME}")].drop_duplicates()
     parts = text.str.extract(r"^(\d+)\D(\d+)").astype(int)
     day_first, month_first = (parts > 12).any()
     if day_first != month_first:
         return bool(day_first)
+    if told is not None:
+        return told
     unclear = text[(parts[0] != parts[1]) & (parts <= 12).all(axis=1)]
     if len(unclear) and (day_first or not unclear.str.match(r"\d+\.").all()):
         raise InputError(
@@ -48,4 +49,4 @@ def _day_comes_first(text: pd.Series) -> bool:
             "month "
             f"first. Add --kind '{text.name}=date-dmy' or --kind '{text.name}=date-mdy'."
         )
-    return len(unclear) > 0  # dotted dates always start with the day
+    return True if len(unclear) else None  # dotted dates always start with the day

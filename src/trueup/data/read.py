@@ -88,9 +88,8 @@ def read_dataset(
         )
 
     if embeddings is not None:
-        dataset = replace(
-            dataset, embeddings=read_matrix(embeddings, len(dataset), "embeddings")[0]
-        )
+        matrix, names = read_matrix(embeddings, len(dataset), "embeddings")
+        dataset = replace(dataset, embeddings=matrix, dimensions=names)
     if probs is not None:
         bound, labels = read_probabilities(probs, dataset.labels)
         dataset = replace(dataset, probs=bound, labels=labels)
@@ -142,7 +141,14 @@ def _from_table(
         read_column(cells, kinds.get(name) or rest or _image_paths(cells, folder), table.decimal)
         for name, cells in ((name, frame[name]) for name in frame.columns)
     ]
-    return Dataset(path.name if path else "data frame", labels, frame, columns, notes=table.notes)
+    return Dataset(
+        path.name if path else "data frame",
+        labels,
+        frame,
+        columns,
+        decimal=table.decimal,
+        notes=table.notes,
+    )
 
 
 def _image_paths(cells: pd.Series, folder: Path) -> Kind | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -118,14 +117,19 @@ class RelabelClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         if has_probs or not models:
             method = "predict_proba" if has_probs else "predict"
             own = cross_val_predict(
-                self._inner(), X, labels, cv=PredefinedSplit(folds), method=method
+                self._inner(), X, self.classes_[labels], cv=PredefinedSplit(folds), method=method
             )
-            models.append(own if has_probs else 0.9 * np.eye(len(counts))[own] + 0.1 / len(counts))
+            models.append(
+                own if has_probs else 0.9 * (own[:, None] == self.classes_) + 0.1 / len(counts)
+            )
         return find_label_errors(labels, *models, voters=voters)
 
 
 def _points(X: Any) -> Floats | None:
-    matrix = None if issparse(X) else np.asarray(X)
-    if matrix is None or matrix.ndim != 2 or matrix.dtype.kind not in "fiub" or not matrix.size:
+    try:
+        matrix = np.asarray(X)
+    except ValueError:  # ragged, as lists of tokens are
+        return None
+    if matrix.ndim != 2 or matrix.dtype.kind not in "fiub" or not matrix.size:
         return None
     return VectorScaler.fit(matrix).encode(matrix)

@@ -10,6 +10,7 @@ from trueup.data import Column, Kind
 from trueup.models.words import WordEncoder
 from trueup.numerics.arrays import Floats, Ints
 
+_BOOLEANS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 _COMMON_LEVELS = 32
 _RARE_DIMENSIONS = 8
 _TEXT_DIMENSIONS = 48
@@ -93,6 +94,9 @@ class CategoryEncoder:
     def encode(self, column: Column) -> tuple[Floats, Floats]:
         """Points and cells. The column's own codes may number the levels differently."""
         known, new = {level: code for code, level in enumerate(self.levels)}, len(self.levels)
+        known = {
+            alias: known[level] for alias, level in _BOOLEANS.items() if level in known
+        } | known
         renumber = np.array([*(known.get(level, new) for level in column.levels), -1])
         codes = renumber[column.values.fillna(-1).to_numpy(np.intp)]
         cells = np.where((codes < 0) | (codes == new), np.nan, codes).astype(np.float32)
@@ -115,7 +119,7 @@ class TableEncoder:
                 return WordEncoder.fit(column.values.fillna("").tolist(), _TEXT_DIMENSIONS)
             return (CategoryEncoder if column.kind == Kind.CATEGORY else NumberEncoder).fit(column)
 
-        return cls({c.name: str(c.kind) for c in columns}, [fit_one(c) for c in columns])
+        return cls({c.name: str(c.order or c.kind) for c in columns}, [fit_one(c) for c in columns])
 
     def encode(self, columns: list[Column]) -> EncodedTable:
         """Encode columns that are in the order of ``kinds``."""

@@ -16,9 +16,11 @@ _HEADER = b"row,prediction,confidence,prediction_set,ood,ood_score"
 
 def require_predictions_file(path: Path) -> None:
     """Refuse to replace anything but earlier predictions."""
-    if path.exists():
+    if path.suffix.lower() in (".parquet", ".xlsx", ".json", ".jsonl", ".tsv"):
+        raise InputError(f"Predictions are written as CSV. Name the file {path.stem}.csv.")
+    if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
-            if file.readline(200).strip() not in (b"", _HEADER, _HEADER + b",id"):
+            if file.readline(200).strip() not in (_HEADER, _HEADER + b",id"):
                 raise InputError(
                     f"{path} does not hold earlier predictions, so it is left alone. Choose "
                     "another --out."

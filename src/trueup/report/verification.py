@@ -37,7 +37,8 @@ class Verification:
         learner: What plain training trains.
         rows: Rows that the final model was trained on.
         held_out: Rows that the trials were scored on.
-        trusted: Whether those were the ``clean`` rows. If not, scores are corrected for noise.
+        trusted: Whether those were the ``clean`` rows.
+        corrected: Whether the scores allow for wrong labels among them.
         noise_rate: The estimated share of wrong training labels.
         left_out: Columns that restate the label.
     """
@@ -49,6 +50,7 @@ class Verification:
     rows: int
     held_out: int
     trusted: bool
+    corrected: bool
     noise_rate: float
     left_out: list[str]
 
@@ -62,7 +64,7 @@ class Verification:
         """The outcome in a sentence."""
         trial = self.shipped
         if len(self.trials) == 1:
-            return "The audit called for no remedy, so the model is the plain one."
+            return "No remedy was called for, so the model is the plain one."
         if trial is self.trials[0]:
             return "No remedy beat plain training, so the model is the plain one."
         sure = "" if trial.low > 0 else ", which could be chance"
@@ -75,7 +77,9 @@ class Verification:
     def method(self) -> str:
         """How the figures were obtained."""
         basis = "trusted row" if self.trusted else "held-out row"
-        correction = "" if self.trusted else ", allowing for their wrong labels"
+        correction = ", allowing for their wrong labels" if self.corrected else ""
+        if not (self.trusted or self.corrected):
+            correction = " as labelled, since this data cannot tell which of those labels are wrong"
         return (
             f"An estimated {percent(self.noise_rate)} of the labels are wrong. Each method was "
             "scored on "

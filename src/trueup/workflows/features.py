@@ -44,11 +44,15 @@ class Featuriser:
         modality: As :attr:`Dataset.modality`.
         column: The column of texts, images or vectors, if they came from one.
         encoder: What encodes that modality; a string names a hub model, or ``pixels``.
+        dimensions: The names of the embeddings' columns, if they had any.
+        decimal: A decimal comma, if the table had one; new files are taken to have it too.
     """
 
     modality: str
     column: str | None
     encoder: TableEncoder | VectorScaler | WordEncoder | str
+    dimensions: list[str] | None
+    decimal: str | None
 
     @classmethod
     def fit(cls, dataset: Dataset, name: str | None, without: set[str]) -> Featuriser:
@@ -65,7 +69,10 @@ class Featuriser:
             encoder = WordEncoder.fit(dataset.texts.dropna().tolist(), _TFIDF_DIMENSIONS)
         else:
             encoder = str(Path(name).resolve()) if Path(name).is_dir() else name
-        return cls(str(dataset.modality), dataset.input_column, encoder)
+        decimal = "," if dataset.decimal == "," else None
+        return cls(
+            str(dataset.modality), dataset.input_column, encoder, dataset.dimensions, decimal
+        )
 
     def columns(self, dataset: Dataset) -> list[Column]:
         """A table's feature columns, in the encoder's order."""

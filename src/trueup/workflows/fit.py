@@ -20,7 +20,7 @@ from trueup.numerics.parallel import thread_map
 from trueup.progress import progress_bar
 from trueup.report.verification import Trial, Verification
 from trueup.uncertainty import fit_sharpness, set_thresholds
-from trueup.workflows.evidence import FEWEST_ROWS, Evidence
+from trueup.workflows.evidence import FEWEST_ROWS, Evidence, Verdict
 from trueup.workflows.features import Encoded, Features, encoder_name, has_content
 from trueup.workflows.fitting.classifiers import logits_of
 from trueup.workflows.fitting.learners import LinearLearner, Task, plain_learner
@@ -35,6 +35,8 @@ from trueup.workflows.fitting.trusted import read_mask, with_trusted_rows
 from trueup.workflows.model import Model, Novelty, read_like
 
 _MOST_HELD_OUT = 5_000
+_FEWEST_TO_CORRECT = 30
+_LEAST_EXPLAINED = 0.06
 _NOISY_FROM = 0.005
 
 
@@ -129,12 +131,17 @@ def fit(
         )
     if fine_tune and encoder in (None, "tfidf", "pixels"):
         raise InputError("--fine-tune needs texts or images, and a pretrained encoder.")
+    mask = None if mask is None else read_mask(mask, dataset.labels.classes)
     evidence = Evidence(dataset, encoder=encoder, seed=seed, keep=kinds or (), for_training=True)
     if len(np.unique(evidence.codes[evidence.judgeable])) < 2:
         raise InputError(
             f"Training needs two classes with at least {FEWEST_ROWS} distinct rows each."
         )
 
+    if clean is not None and embeddings is not None:
+        raise InputError(
+            "--clean cannot be used with --embeddings. Give both sets as .npz files of x and y."
+        )
     if clean is None:
         split = _hold_out(evidence)
     else:
@@ -143,16 +150,20 @@ def fit(
             if isinstance(clean, tuple)
             else (clean, label if isinstance(label, str) else None)
         )
-        trusted = read_like(evidence.features.featuriser, clean, label, **reading)
+        try:
+            trusted = read_like(evidence.features.featuriser, clean, label, **reading)
+        except InputError as error:
+            raise InputError(f"In the --clean set: {error}") from error
         split = _judge_on_trusted(
             evidence, evidence.features.featuriser.encode(trusted, has_content(trusted))
         )
-    beliefs = _audit(evidence.without(split.hidden), split)
+    # The user's probabilities have seen the held-out labels, so only the refit may use them.
+    blind = evidence.without(split.hidden)
+    beliefs = _beliefs(blind, blind.own_verdict, split.training, split)
     noise_rate = 1 - float(beliefs.posterior[split.training, beliefs.labels[split.training]].mean())
 
     task = _task(evidence, split, beliefs)
     plain = plain_learner(task, split.training, beliefs.given(split.training))
-    mask = None if mask is None else read_mask(mask, dataset.labels.classes)
     remedies = called_for(noise_rate >= _NOISY_FROM, metric) if method is None else stacks
     plans = [((), False), *((parts, False) for parts in remedies)]
     if fine_tune:  # a network has its own ways of forward correction; by default it gets new labels
@@ -164,23 +175,33 @@ def fit(
 
     judging = split.judging
     logits = _try_out(candidates, split, beliefs)
-    truth = (
-        beliefs.given(judging)
-        if clean is not None
-        else unbiased_labels(beliefs.labels[judging], beliefs.transition)
+    # Undoing the noise multiplies any error in the matrix, so it takes informative features.
+    corrected = (
+        clean is None and len(judging) >= _FEWEST_TO_CORRECT and _informative(blind.own_verdict)
     )
+    judge = beliefs if corrected else replace(beliefs, transition=np.eye(task.classes))
+    truth = unbiased_labels(judge.labels[judging], judge.transition)
     scores, margins = paired_scores(
         metric, truth, [scored.argmax(axis=1) for scored in logits], seed
     )
     best = int(scores.argmax())  # the first of equals, which is plain training
 
-    sharpness = fit_sharpness(logits[best], beliefs.emission(judging))
+    sharpness = fit_sharpness(logits[best], judge.emission(judging))
     probabilities = softmax(logits[best] * sharpness)
-    beliefs = _with_held_out(beliefs, evidence, split, probabilities)
+    if clean is not None:
+        beliefs = _beliefs(blind, blind.verdict, split.training, split)
+    elif best and (
+        probs is not None or len(judging) > len(split.training) / 5
+    ):  # worth a second audit
+        beliefs = _beliefs(evidence, evidence.verdict, split.everything, split)
+    else:
+        beliefs = _with_held_out(beliefs, evidence, split, probabilities)
     classifier, offsets = candidates[best].train(split.everything, beliefs)
+    scores = scores - max(scores.max() - 1, 0)  # an estimate can pass 100% by chance
     trials = [
         Trial(
-            candidate.name, *map(float, (np.clip(score, 0, 1), gain, gain - margin, gain + margin))
+            candidate.name,
+            *map(float, (score, gain, max(gain - margin, -1), min(gain + margin, 1))),
         )
         for candidate, score, gain, margin in zip(
             candidates, scores, scores - scores[0], margins, strict=True
@@ -203,6 +224,7 @@ def fit(
             rows=len(split.everything),
             held_out=len(judging),
             trusted=clean is not None,
+            corrected=corrected,
             noise_rate=noise_rate,
             left_out=sorted(evidence.left_out),
         ),
@@ -216,7 +238,7 @@ def _hold_out(evidence: Evidence) -> _Split:
     folds = assign_folds(
         evidence.codes[rows],
         evidence.groups[rows],
-        folds=max(5, len(rows) // most),
+        folds=max(5, round(len(rows) / most)),
         seed=evidence.seed + 1,
     )
     hidden = np.isin(evidence.groups, evidence.groups[rows[folds == 0]])
@@ -246,19 +268,23 @@ def _judge_on_trusted(evidence: Evidence, trusted: Encoded) -> _Split:
     return _Split(features, training, judging, np.concatenate([training, judging]), hidden)
 
 
-def _audit(evidence: Evidence, split: _Split) -> Beliefs:
-    """What the training rows say about their own labels. The other rows' labels stand.
+def _beliefs(evidence: Evidence, verdict: Verdict | None, rows: Ints, split: _Split) -> Beliefs:
+    """What a verdict says about the labels of ``rows``. The other rows' labels stand.
 
     The matrix is the cautious one: overrating the noise would inflate scores and shrink sets.
     """
     labels, classes = split.features.dataset.labels.codes, len(evidence.dataset.labels.classes)
     posterior, transition = np.eye(classes, dtype=np.float32)[labels], np.eye(classes)
-    if verdict := evidence.verdict:
+    if verdict is not None:
         posterior[verdict.rows] = 0
         posterior[np.ix_(verdict.rows, verdict.classes)] = verdict.errors.posterior(slice(None))
-        posterior[split.training] = posterior[evidence.stand_in[split.training]]
+        posterior[rows] = posterior[evidence.stand_in[rows]]
         transition[np.ix_(verdict.classes, verdict.classes)] = verdict.errors.floor
     return Beliefs(labels, posterior, transition, np.arange(len(labels)) >= len(evidence.codes))
+
+
+def _informative(verdict: Verdict | None) -> bool:
+    return verdict is not None and verdict.errors.explained >= _LEAST_EXPLAINED
 
 
 def _task(evidence: Evidence, split: _Split, beliefs: Beliefs) -> Task:

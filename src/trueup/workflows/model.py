@@ -14,7 +14,8 @@ import pandas as pd
 from trueup.data import Dataset, read_dataset
 from trueup.data.cells import name_key
 from trueup.data.read import UNLABELLED
-from trueup.errors import InputError
+from trueup.data.tables import is_frame
+from trueup.errors import InputError, listed
 from trueup.models.tabular import TableEncoder
 from trueup.models.vectors import VectorScaler
 from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
@@ -139,9 +140,9 @@ class Model:
 
     def _encode(self, data: Any, reading: dict[str, Any]) -> tuple[Encoded, Flags]:
         dataset = read_like(self.featuriser, data, UNLABELLED, **reading)
-        usable = has_content(dataset) | (self.featuriser.modality in ("table", "embeddings"))
+        usable = has_content(dataset) | (self.featuriser.modality == "table")
         if not usable.any():
-            raise InputError("No row has a text or a readable image.")
+            raise InputError("No row has any content: all are empty or unreadable.")
         return self.featuriser.encode(dataset, usable), usable
 
     def _probabilities(self, encoded: Encoded, usable: Flags) -> Floats:
@@ -171,7 +172,23 @@ def read_like(
     }
     if featuriser.modality == "table" and isinstance(data, np.ndarray) and data.ndim == 2:
         data = pd.DataFrame(data)  # which fits if the training columns were numbered too
+    if (
+        featuriser.modality == "embeddings"
+        and is_frame(data)
+        and not wanted
+        and reading.get("embeddings") is None
+    ):
+        reading["embeddings"] = data
+    reading["decimal"] = reading.get("decimal") or featuriser.decimal
     dataset = read_dataset(data, label, kinds=wanted, only_named=True, **reading)
+    if featuriser.dimensions and dataset.dimensions and dataset.embeddings is not None:
+        position = {name: at for at, name in enumerate(dataset.dimensions)}
+        if missing := [name for name in featuriser.dimensions if name not in position]:
+            raise InputError(f"The embeddings lack the columns {listed(missing)}.")
+        dataset = replace(
+            dataset,
+            embeddings=dataset.embeddings[:, [position[name] for name in featuriser.dimensions]],
+        )
     if featuriser.modality == "table" and dataset.texts is not None:
         dataset = replace(dataset, texts=None)
     if dataset.modality != featuriser.modality:

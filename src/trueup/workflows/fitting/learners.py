@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
+
+import numpy as np
+from scipy.special import entr
 
 from trueup.models.boosting import Trees, grow_trees
 from trueup.models.linear import Dense, LinearSolver, recalibrated_loss, tune_penalty
 from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
 from trueup.numerics.likelihood import Loss, soft_loss
 from trueup.workflows.features import Features
-from trueup.workflows.fitting.classifiers import Classifier
+from trueup.workflows.fitting.classifiers import Classifier, logits_of
 
 _TUNING_ROWS = 10_000
 _STEPS = 40
@@ -72,9 +75,13 @@ class LinearLearner:
             task.tuning[rows[sample]],
         )
         training, held_out = [(design[~aside], targets[~aside])], design[aside]
+        # No model gets below the entropy of soft targets, so progress is measured from there.
+        least = float(entr(targets[aside]).sum()) if self._loss is soft_loss else 0
         return tune_penalty(
             lambda penalty, start: solver.solve(training, self._loss, penalty, start),
-            lambda weights: recalibrated_loss(held_out @ weights, targets[aside], self._loss),
+            lambda weights: (
+                recalibrated_loss(held_out @ weights, targets[aside], self._loss) - least
+            ),
             solver.zeros(),
         )
 
@@ -109,22 +116,15 @@ class TreeLearner:
 
 def plain_learner(task: Task, rows: Ints, targets: Floats) -> type[LinearLearner | TreeLearner]:
     """The linear head; for a table, the better of it and trees on the tuning rows."""
-    if (table := task.features.table) is None:
+    if task.features.table is None:
         return LinearLearner
     aside = task.tuning[rows]
-    inner, outer = rows[~aside], rows[aside]
-    trees = grow_trees(
-        table.cells[inner],
-        targets[~aside],
-        validation=(table.cells[outer], targets[aside]),
-        categorical=table.categorical,
-    )[0]
-    solver = task.solver
-    weights = solver.solve(
-        [(solver.design[inner], targets[~aside])], soft_loss, 1.0, solver.zeros(), _STEPS
-    )
-    candidates = trees.logits(table.cells[outer]), solver.design[outer] @ weights
-    by_trees, by_head = (
-        recalibrated_loss(logits, targets[aside], soft_loss) for logits in candidates
-    )
-    return TreeLearner if by_trees < by_head else LinearLearner
+    inner = replace(task, tuning=np.roll(task.tuning, 1))  # other rows, for their own tuning
+
+    def loss(kind: type[LinearLearner | TreeLearner]) -> float:
+        classifier = kind(inner).fit(rows[~aside], targets[~aside])
+        return recalibrated_loss(
+            logits_of(classifier, task.features, rows[aside]), targets[aside], soft_loss
+        )
+
+    return TreeLearner if loss(TreeLearner) < loss(LinearLearner) else LinearLearner

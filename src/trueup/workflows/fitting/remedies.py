@@ -76,7 +76,7 @@ def parse_methods(methods: str | Iterable[str], mask: Any) -> list[tuple[str, ..
     stacks = [
         tuple(name.strip().lower() for name in stack.split("+"))
         for stack in given
-        if stack != "plain"
+        if stack.lower() != "plain"
     ]
     for stack in stacks:
         for name in stack:

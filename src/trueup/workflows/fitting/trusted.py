@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from trueup.data import Dataset, Labels
 from trueup.data.cells import spelling_key
 from trueup.data.images import Images
 from trueup.data.matrices import read_matrix
+from trueup.data.tables import read_table
 from trueup.errors import InputError, listed
 from trueup.numerics.arrays import Floats, Ints
 from trueup.workflows.features import Encoded, Features
@@ -48,13 +51,22 @@ def with_trusted_rows(features: Features, trusted: Encoded) -> Features:
 
 
 def read_mask(source: Any, classes: list[Any]) -> Floats:
-    """A (true, given) matrix of 0 and 1. In a table, rows are in the order of the named columns."""
+    """A (true, given) matrix of 0 and 1. A table's rows are named, or ordered as its columns."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() not in (
+        ".npy",
+        ".npz",
+    ):
+        source = read_table(Path(source)).frame
+        if source.shape[1] == len(classes) + 1:
+            source = source.set_index(source.columns[0])
     mask, names = read_matrix(source, len(classes), "mask's values")
-    if mask.shape[1] != len(classes):
-        raise InputError(
-            f"The mask needs a column for each of {len(classes)} classes, not {mask.shape[1]}."
-        )
-    order = (
-        np.argsort(class_numbers(names, classes, "The mask")) if names else np.arange(len(classes))
+    if mask.shape[1] != len(classes) or not np.isin(mask, (0, 1)).all():
+        raise InputError(f"The mask must be {len(classes)} by {len(classes)}, of 0 and 1.")
+    if names is None:
+        return mask
+    named_rows = isinstance(source, pd.DataFrame) and not isinstance(source.index, pd.RangeIndex)
+    rows, columns = (
+        np.argsort(class_numbers(order, classes, "The mask"))
+        for order in (list(source.index) if named_rows else names, names)
     )
-    return mask[np.ix_(order, order)]
+    return mask[np.ix_(rows, columns)]
