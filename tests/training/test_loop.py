@@ -188,6 +188,7 @@ def test_a_loss_that_is_not_a_number_stops_training():
     [
         ((X, TRUTH + 1), [], "1 to 3, but the network has 3 classes"),
         ((X, TRUTH / 2), [], "whole class number"),
+        ((X, TRUTH.astype(str)), [], "whole class number"),
         ((X, TRUTH[1:]), [], "one label for each"),
         (DATA, ["Bootstrap", "Pencil"], "cannot be combined"),
     ],

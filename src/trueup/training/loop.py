@@ -97,10 +97,14 @@ def train(
     Raises:
         TrainingError: If the loss stops being finite.
     """
-    if min(epochs, batch_size) < 1 or (patience is not None and validation is None):
+    if min(epochs, batch_size) < 1 or (
+        patience is not None and (patience < 1 or validation is None)
+    ):
         raise InputError(
-            "epochs and batch_size must be at least 1, and patience needs a validation set."
+            "epochs, batch_size and patience must be at least 1; patience needs a validation set."
         )
+    if not all(isinstance(method, Method) for method in methods):
+        raise InputError("methods takes objects, as in [trueup.labels.methods.Mixup()], not names.")
     fabric = _fabric(device, precision)
     with isolated(network, fabric.device):
         seed_all(seed)

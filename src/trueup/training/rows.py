@@ -82,6 +82,8 @@ class Rows:
 def _as_tensors(data: Sequence[Any], device: torch.device) -> list[Tensor]:
     if len(data) != 2 or len(data[0]) != len(data[1]):
         raise InputError("Pass (inputs, labels), with one label for each input.")
+    if not isinstance(data[1], Tensor) and np.asarray(data[1]).dtype.kind not in "iubf":
+        raise InputError("Each label must be one whole class number, from 0.")
     x, y = (part if isinstance(part, Tensor) else torch.tensor(np.asarray(part)) for part in data)
     if x.dtype == torch.float64 and not isinstance(data[0], Tensor):
         x = x.float()

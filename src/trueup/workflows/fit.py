@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,52 +11,32 @@ import numpy as np
 from trueup.data import read_dataset
 from trueup.errors import InputError, unknown_name
 from trueup.labels.unbiased import unbiased_labels
-from trueup.numerics.arrays import Flags, Floats, Ints
-from trueup.numerics.duplicates import identical_rows
+from trueup.numerics.arrays import Floats
 from trueup.numerics.folds import assign_folds
-from trueup.numerics.likelihood import row_sums, softmax
+from trueup.numerics.likelihood import softmax
 from trueup.numerics.metrics import METRICS, paired_scores
 from trueup.numerics.parallel import thread_map
 from trueup.progress import progress_bar
 from trueup.report.verification import Trial, Verification
 from trueup.uncertainty import fit_sharpness, set_thresholds
 from trueup.workflows.evidence import FEWEST_ROWS, Evidence, Verdict
-from trueup.workflows.features import Encoded, Features, encoder_name, has_content
+from trueup.workflows.features import encoder_name, has_content
+from trueup.workflows.fitting.beliefs import Beliefs, beliefs_from, with_held_out
 from trueup.workflows.fitting.classifiers import logits_of
 from trueup.workflows.fitting.learners import LinearLearner, Task, plain_learner
 from trueup.workflows.fitting.remedies import (
-    Beliefs,
     Candidate,
     called_for,
     make_candidate,
     parse_methods,
 )
-from trueup.workflows.fitting.trusted import read_mask, with_trusted_rows
+from trueup.workflows.fitting.split import Split, hold_out, judge_on_trusted
+from trueup.workflows.fitting.trusted import read_mask
 from trueup.workflows.model import Model, Novelty, read_like
 
-_MOST_HELD_OUT = 5_000
 _FEWEST_TO_CORRECT = 30
 _LEAST_EXPLAINED = 0.06
 _NOISY_FROM = 0.005
-
-
-@dataclass(frozen=True)
-class _Split:
-    """Which rows train the candidates and which judge them.
-
-    Attributes:
-        features: Of the data, followed by the trusted rows if there are any.
-        training: Rows that the candidates see.
-        judging: Distinct rows that they do not see, nor any copy of them.
-        everything: Rows that the final model sees.
-        hidden: The rows of the data whose labels the audit must not see.
-    """
-
-    features: Features
-    training: Ints
-    judging: Ints
-    everything: Ints
-    hidden: Flags
 
 
 def fit(
@@ -106,6 +86,10 @@ def fit(
     if metric not in METRICS:
         raise unknown_name("metric", metric, METRICS)
     stacks = parse_methods(method or (), mask)
+    if clean is not None and embeddings is not None:
+        raise InputError(
+            "--clean cannot be used with --embeddings. Give both sets as .npz files of x and y."
+        )
     reading: dict[str, Any] = {
         "kinds": kinds,
         "decimal": decimal,
@@ -138,28 +122,10 @@ def fit(
             f"Training needs two classes with at least {FEWEST_ROWS} distinct rows each."
         )
 
-    if clean is not None and embeddings is not None:
-        raise InputError(
-            "--clean cannot be used with --embeddings. Give both sets as .npz files of x and y."
-        )
-    if clean is None:
-        split = _hold_out(evidence)
-    else:
-        clean, label = (
-            clean
-            if isinstance(clean, tuple)
-            else (clean, label if isinstance(label, str) else None)
-        )
-        try:
-            trusted = read_like(evidence.features.featuriser, clean, label, **reading)
-        except InputError as error:
-            raise InputError(f"In the --clean set: {error}") from error
-        split = _judge_on_trusted(
-            evidence, evidence.features.featuriser.encode(trusted, has_content(trusted))
-        )
+    split = hold_out(evidence) if clean is None else _split_by(clean, label, evidence, reading)
     # The user's probabilities have seen the held-out labels, so only the refit may use them.
     blind = evidence.without(split.hidden)
-    beliefs = _beliefs(blind, blind.own_verdict, split.training, split)
+    beliefs = beliefs_from(blind, blind.own_verdict, split.training, split)
     noise_rate = 1 - float(beliefs.posterior[split.training, beliefs.labels[split.training]].mean())
 
     task = _task(evidence, split, beliefs)
@@ -189,24 +155,14 @@ def fit(
     sharpness = fit_sharpness(logits[best], judge.emission(judging))
     probabilities = softmax(logits[best] * sharpness)
     if clean is not None:
-        beliefs = _beliefs(blind, blind.verdict, split.training, split)
-    elif best and (
-        probs is not None or len(judging) > len(split.training) / 5
-    ):  # worth a second audit
-        beliefs = _beliefs(evidence, evidence.verdict, split.everything, split)
+        beliefs = beliefs_from(blind, blind.verdict, split.training, split)
+    elif best and (probs is not None or len(judging) > len(split.training) / 5):
+        # The held-out rows are a large enough share to be worth a second audit.
+        beliefs = beliefs_from(evidence, evidence.verdict, split.everything, split)
     else:
-        beliefs = _with_held_out(beliefs, evidence, split, probabilities)
+        beliefs = with_held_out(beliefs, evidence, split, probabilities)
     classifier, offsets = candidates[best].train(split.everything, beliefs)
-    scores = scores - max(scores.max() - 1, 0)  # an estimate can pass 100% by chance
-    trials = [
-        Trial(
-            candidate.name,
-            *map(float, (score, gain, max(gain - margin, -1), min(gain + margin, 1))),
-        )
-        for candidate, score, gain, margin in zip(
-            candidates, scores, scores - scores[0], margins, strict=True
-        )
-    ]
+    trials = _trials(candidates, scores, margins)
     return Model(
         classes=dataset.labels.classes,
         featuriser=split.features.featuriser,
@@ -231,63 +187,30 @@ def fit(
     )
 
 
-def _hold_out(evidence: Evidence) -> _Split:
-    """Hold out a fifth of the rows, whole sets of copies at a time. Rare classes all train."""
-    rows = evidence.judgeable
-    most = max(_MOST_HELD_OUT, 10 * len(evidence.dataset.labels.classes))
-    folds = assign_folds(
-        evidence.codes[rows],
-        evidence.groups[rows],
-        folds=max(5, round(len(rows) / most)),
-        seed=evidence.seed + 1,
-    )
-    hidden = np.isin(evidence.groups, evidence.groups[rows[folds == 0]])
-    labelled = (evidence.codes >= 0) & evidence.usable
-    return _Split(
-        evidence.features,
-        np.flatnonzero(labelled & ~hidden),
-        rows[folds == 0],
-        np.flatnonzero(labelled),
-        hidden,
-    )
+def _split_by(clean: Any, label: Any, evidence: Evidence, reading: dict[str, Any]) -> Split:
+    """Read the trusted set as the data was read, and let it judge."""
+    if not isinstance(clean, tuple):
+        clean = clean, label if isinstance(label, str) else None
+    featuriser = evidence.features.featuriser
+    try:
+        trusted = read_like(featuriser, *clean, **reading)
+    except InputError as error:
+        raise InputError(f"In the --clean set: {error}") from error
+    return judge_on_trusted(evidence, featuriser.encode(trusted, has_content(trusted)))
 
 
-def _judge_on_trusted(evidence: Evidence, trusted: Encoded) -> _Split:
-    """Trusted rows judge. Rows of the data that copy one are dropped: it has their right label."""
-    features, size = with_trusted_rows(evidence.features, trusted), len(evidence.codes)
-    usable = np.concatenate([evidence.usable, has_content(trusted.dataset)]) & (
-        features.dataset.labels.codes >= 0
-    )
-    judging = size + np.flatnonzero(usable[size:])
-    copies = identical_rows(features.points)
-    copied = np.isin(copies[:size], copies[judging]) & ~evidence.coincident
-    hidden = np.isin(evidence.groups, evidence.groups[copied])
-    training = np.flatnonzero(usable[:size] & ~hidden)
-    if len(np.unique(evidence.codes[training])) < 2 or len(training) < 2 * FEWEST_ROWS:
-        raise InputError("--clean holds nearly every row of the data. Train on it alone instead.")
-    return _Split(features, training, judging, np.concatenate([training, judging]), hidden)
-
-
-def _beliefs(evidence: Evidence, verdict: Verdict | None, rows: Ints, split: _Split) -> Beliefs:
-    """What a verdict says about the labels of ``rows``. The other rows' labels stand.
-
-    The matrix is the cautious one: overrating the noise would inflate scores and shrink sets.
-    """
-    labels, classes = split.features.dataset.labels.codes, len(evidence.dataset.labels.classes)
-    posterior, transition = np.eye(classes, dtype=np.float32)[labels], np.eye(classes)
-    if verdict is not None:
-        posterior[verdict.rows] = 0
-        posterior[np.ix_(verdict.rows, verdict.classes)] = verdict.errors.posterior(slice(None))
-        posterior[rows] = posterior[evidence.stand_in[rows]]
-        transition[np.ix_(verdict.classes, verdict.classes)] = verdict.errors.floor
-    return Beliefs(labels, posterior, transition, np.arange(len(labels)) >= len(evidence.codes))
+def _trials(candidates: list[Candidate], scores: Floats, margins: Floats) -> list[Trial]:
+    scores = scores - max(scores.max() - 1, 0)  # an estimate can pass 100% by chance
+    gains = scores - scores[0]
+    figures = np.column_stack([scores, gains, gains - margins, gains + margins]).clip(-1, 1)
+    return [Trial(c.name, *line) for c, line in zip(candidates, figures.tolist(), strict=True)]
 
 
 def _informative(verdict: Verdict | None) -> bool:
     return verdict is not None and verdict.errors.explained >= _LEAST_EXPLAINED
 
 
-def _task(evidence: Evidence, split: _Split, beliefs: Beliefs) -> Task:
+def _task(evidence: Evidence, split: Split, beliefs: Beliefs) -> Task:
     rows, tuning = split.training, np.zeros(len(beliefs.labels), bool)
     tuning[rows] = (
         assign_folds(beliefs.labels[rows], evidence.groups[rows], folds=5, seed=evidence.seed + 2)
@@ -296,7 +219,7 @@ def _task(evidence: Evidence, split: _Split, beliefs: Beliefs) -> Task:
     return Task(split.features, tuning, len(beliefs.transition), evidence.seed)
 
 
-def _try_out(candidates: list[Candidate], split: _Split, beliefs: Beliefs) -> list[Floats]:
+def _try_out(candidates: list[Candidate], split: Split, beliefs: Beliefs) -> list[Floats]:
     """Each candidate's logits for the judging rows."""
     with progress_bar("Trying methods", len(candidates)) as advance:
 
@@ -308,13 +231,3 @@ def _try_out(candidates: list[Candidate], split: _Split, beliefs: Beliefs) -> li
         # Trees and networks use every core by themselves.
         linear = all(isinstance(candidate.learner, LinearLearner) for candidate in candidates)
         return thread_map(try_one, candidates) if linear else list(map(try_one, candidates))
-
-
-def _with_held_out(beliefs: Beliefs, evidence: Evidence, split: _Split, probs: Floats) -> Beliefs:
-    """Judge the held-out labels by the chosen model, which has not seen them."""
-    posterior = beliefs.posterior.copy()
-    joint = probs * beliefs.emission(split.judging)
-    posterior[split.judging] = joint / row_sums(joint)
-    hidden = np.flatnonzero(split.hidden)
-    posterior[hidden] = posterior[evidence.stand_in[hidden]]
-    return replace(beliefs, posterior=posterior)

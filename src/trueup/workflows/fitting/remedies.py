@@ -9,39 +9,14 @@ from typing import Any
 import numpy as np
 
 from trueup.errors import InputError, require_deep, unknown_name
-from trueup.numerics.arrays import Flags, Floats, Ints
+from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.likelihood import forward_loss
+from trueup.workflows.fitting.beliefs import Beliefs
 from trueup.workflows.fitting.catalogue import METHODS
 from trueup.workflows.fitting.classifiers import Classifier
 from trueup.workflows.fitting.learners import Learner, LinearLearner, Task, TreeLearner
 
 _FINE_TUNE = "fine-tune"
-
-
-@dataclass(frozen=True)
-class Beliefs:
-    """What is believed about the labels of every row.
-
-    Attributes:
-        labels: The given class numbers.
-        posterior: (rows, classes) probabilities of the true class.
-        transition: ``T[true, given]``.
-        trusted: Rows whose label is known to be right.
-    """
-
-    labels: Ints
-    posterior: Floats
-    transition: Floats
-    trusted: Flags
-
-    def given(self, rows: Ints) -> Floats:
-        """One-hot labels."""
-        return np.eye(len(self.transition), dtype=np.float32)[self.labels[rows]]
-
-    def emission(self, rows: Ints) -> Floats:
-        """The chance of each row's label under each true class."""
-        noisy = self.transition.T.astype(np.float32)[self.labels[rows]]
-        return np.where(self.trusted[rows, None], self.given(rows), noisy)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,73 @@
+"""Decide which rows train the candidates and which judge them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trueup.errors import InputError
+from trueup.numerics.arrays import Flags, Ints
+from trueup.numerics.duplicates import identical_rows
+from trueup.numerics.folds import assign_folds
+from trueup.workflows.evidence import FEWEST_ROWS, Evidence
+from trueup.workflows.features import Encoded, Features, has_content
+from trueup.workflows.fitting.trusted import with_trusted_rows
+
+_MOST_HELD_OUT = 5_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """Which rows train the candidates and which judge them.
+
+    Attributes:
+        features: Of the data, followed by the trusted rows if there are any.
+        training: Rows that the candidates see.
+        judging: Distinct rows that they do not see, nor any copy of them.
+        everything: Rows that the final model sees.
+        hidden: The rows of the data whose labels the audit must not see.
+    """
+
+    features: Features
+    training: Ints
+    judging: Ints
+    everything: Ints
+    hidden: Flags
+
+
+def hold_out(evidence: Evidence) -> Split:
+    """Hold out a fifth of the rows, whole sets of copies at a time. Rare classes all train."""
+    rows = evidence.judgeable
+    most = max(_MOST_HELD_OUT, 10 * len(evidence.dataset.labels.classes))
+    folds = assign_folds(
+        evidence.codes[rows],
+        evidence.groups[rows],
+        folds=max(5, round(len(rows) / most)),
+        seed=evidence.seed + 1,
+    )
+    hidden = np.isin(evidence.groups, evidence.groups[rows[folds == 0]])
+    labelled = (evidence.codes >= 0) & evidence.usable
+    return Split(
+        evidence.features,
+        np.flatnonzero(labelled & ~hidden),
+        rows[folds == 0],
+        np.flatnonzero(labelled),
+        hidden,
+    )
+
+
+def judge_on_trusted(evidence: Evidence, trusted: Encoded) -> Split:
+    """Trusted rows judge. Rows of the data that copy one are dropped: it has their right label."""
+    features, size = with_trusted_rows(evidence.features, trusted), len(evidence.codes)
+    usable = np.concatenate([evidence.usable, has_content(trusted.dataset)]) & (
+        features.dataset.labels.codes >= 0
+    )
+    judging = size + np.flatnonzero(usable[size:])
+    copies = identical_rows(features.points)
+    copied = np.isin(copies[:size], copies[judging]) & ~evidence.coincident
+    hidden = np.isin(evidence.groups, evidence.groups[copied])
+    training = np.flatnonzero(usable[:size] & ~hidden)
+    if len(np.unique(evidence.codes[training])) < 2 or len(training) < 2 * FEWEST_ROWS:
+        raise InputError("--clean holds nearly every row of the data. Train on it alone instead.")
+    return Split(features, training, judging, np.concatenate([training, judging]), hidden)
