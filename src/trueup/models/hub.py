@@ -14,7 +14,7 @@ from PIL.Image import Image
 from trueup.numerics.arrays import Floats
 
 MOST_TOKENS = 256
-DINO_PIXELS = 168  # DINOv2 takes any size; this one nearly matches 224 at twice the speed
+DINO_PIXELS = 168  # DINOv2 takes any size; this one nearly matches 224 at over twice the speed
 
 
 class HubEncoder(torch.nn.Module):
