@@ -1,5 +1,6 @@
 """Inputs on which tools of this kind are known to go wrong."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -184,8 +185,10 @@ def test_the_report_does_not_grow_with_the_rows(rows, tmp_path):
         x, truth = blobs(rows, dimensions=6)
         x[1:200:2], x[200:230] = x[:200:2], x[200:230] * 9
         trueup.audit(pd.DataFrame(x), scatter(truth, 0.1)).save("out")
-        return sum(
-            (tmp_path / "out" / name).stat().st_size for name in ("report.html", "report.json")
+        text = "".join(
+            (tmp_path / "out" / name).read_text() for name in ("report.html", "report.json")
         )
+        assert text.count("<rect") <= 2 * 81  # two histograms, whose 40 bins fill up with the rows
+        return len(re.sub(r"\s*<rect.*", "", text))
 
     assert size(rows) < 1.1 * size(3000)
