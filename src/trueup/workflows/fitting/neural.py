@@ -19,6 +19,7 @@ from trueup.workflows.fitting.classifiers import FineTuned
 from trueup.workflows.fitting.learners import Task
 
 _STEPS_PER_EPOCH = 30
+_FINE_TUNING_RATES = {"text": 3e-5, "images": 2e-6}  # larger steps wreck a vision transformer
 _HEAD_BOOST = 30.0  # a new layer must move faster than the pretrained ones under it
 
 
@@ -106,7 +107,7 @@ class FineTuneLearner:
             self._methods(),
             epochs=self._epochs,
             batch_size=32,
-            learning_rate=3e-5,
+            learning_rate=_FINE_TUNING_RATES[featuriser.modality],
             seed=self._task.seed,
         )
         weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
