@@ -19,14 +19,13 @@ from sklearn.utils.validation import (
 )
 
 from trueup.labels.head import denoised_probs
+from trueup.labels.inputs import FEWEST_ROWS
 from trueup.labels.posterior import LabelErrors, find_label_errors
 from trueup.models.vectors import VectorScaler
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.duplicates import identical_rows
 from trueup.numerics.folds import assign_folds
 from trueup.numerics.neighbours import neighbour_graph
-
-_FEWEST_ROWS = 5
 
 
 def _inner_has(name: str) -> Any:
@@ -102,7 +101,7 @@ class RelabelClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
 
     def _judge(self, X: Any, labels: Ints) -> LabelErrors | None:
         counts = np.bincount(labels)
-        if len(counts) < 2 or counts.min() < _FEWEST_ROWS:
+        if len(counts) < 2 or counts.min() < FEWEST_ROWS:
             return None
         points, models, voters = _points(X), [], None
         copies = None if points is None else identical_rows(points)

@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 from trueup.errors import InputError
 from trueup.numerics.arrays import Floats, Ints
 
+FEWEST_ROWS = 5
+"""A class with fewer distinct rows is too rare to judge."""
+
 _LEAST_SINGULAR_VALUE = 0.01
 
 

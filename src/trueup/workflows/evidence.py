@@ -13,6 +13,7 @@ from trueup.data import Dataset, limits
 from trueup.data.cells import name_key
 from trueup.errors import InputError
 from trueup.labels import LabelErrors, denoised_probs, find_label_errors
+from trueup.labels.inputs import FEWEST_ROWS
 from trueup.labels.leakage import Giveaway, InSample, in_sample_evidence
 from trueup.models.boosting import boosted_probs
 from trueup.numerics.arrays import Flags, Floats, Ints, first_rows, row_chunks
@@ -21,9 +22,6 @@ from trueup.numerics.folds import assign_folds
 from trueup.numerics.neighbours import NeighbourGraph, neighbour_graph
 from trueup.workflows.features import Features, has_content, make_features
 from trueup.workflows.giveaways import find_giveaways
-
-FEWEST_ROWS = 5
-"""A class with fewer distinct rows is too rare to judge."""
 
 NEEDS_FEATURES = "Needs feature columns, --text, --image or --embeddings."
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from trueup.data import read_dataset
 from trueup.errors import InputError, unknown_name
+from trueup.labels.inputs import FEWEST_ROWS
 from trueup.labels.unbiased import unbiased_labels
 from trueup.numerics.arrays import Floats
 from trueup.numerics.folds import assign_folds
@@ -19,7 +20,7 @@ from trueup.numerics.parallel import thread_map
 from trueup.progress import progress_bar
 from trueup.report.verification import Trial, Verification
 from trueup.uncertainty import fit_sharpness, set_thresholds
-from trueup.workflows.evidence import FEWEST_ROWS, Evidence, Verdict
+from trueup.workflows.evidence import Evidence, Verdict
 from trueup.workflows.features import encoder_name, has_content
 from trueup.workflows.fitting.beliefs import Beliefs, beliefs_from, with_held_out
 from trueup.workflows.fitting.classifiers import logits_of
@@ -155,7 +156,8 @@ def fit(
     sharpness = fit_sharpness(logits[best], judge.emission(judging))
     probabilities = softmax(logits[best] * sharpness)
     if clean is not None:
-        beliefs = beliefs_from(blind, blind.verdict, split.training, split)
+        if probs is not None:
+            beliefs = beliefs_from(blind, blind.verdict, split.training, split)
     elif best and (probs is not None or len(judging) > len(split.training) / 5):
         # The held-out rows are a large enough share to be worth a second audit.
         beliefs = beliefs_from(evidence, evidence.verdict, split.everything, split)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from trueup.errors import listed
+from trueup.labels.inputs import FEWEST_ROWS
 from trueup.report import CheckResult, Status
 from trueup.report.exhibits import Bars
 from trueup.report.result import count, percent
-from trueup.workflows.evidence import FEWEST_ROWS, Evidence
+from trueup.workflows.evidence import Evidence
 from trueup.workflows.examples import class_names
 
 _UNEVEN = 10

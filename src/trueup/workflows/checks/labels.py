@@ -10,11 +10,12 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from trueup.errors import listed
+from trueup.labels.inputs import FEWEST_ROWS
 from trueup.numerics.arrays import Flags, Floats, Ints
 from trueup.report import CheckResult, Status
 from trueup.report.exhibits import Bars, Examples, Exhibit, Heatmap, Histogram
 from trueup.report.result import count, percent
-from trueup.workflows.evidence import FEWEST_ROWS, Evidence, Verdict
+from trueup.workflows.evidence import Evidence, Verdict
 from trueup.workflows.examples import class_name, class_names, example, strongest
 
 _FAILING_RATE = 0.05

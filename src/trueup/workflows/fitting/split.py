@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from trueup.errors import InputError
+from trueup.labels.inputs import FEWEST_ROWS
 from trueup.numerics.arrays import Flags, Ints
 from trueup.numerics.duplicates import identical_rows
 from trueup.numerics.folds import assign_folds
-from trueup.workflows.evidence import FEWEST_ROWS, Evidence
+from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import Encoded, Features, has_content
 from trueup.workflows.fitting.trusted import with_trusted_rows
 
