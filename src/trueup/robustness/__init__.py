@@ -1,0 +1,1 @@
+"""Adversarial robustness: attacks, and a verdict drawn from them."""

@@ -1,0 +1,1 @@
+"""Weak supervision: labels from rules and crowds."""
