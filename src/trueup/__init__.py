@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trueup.errors import InputError, MissingExtraError, TrainingError
 
 if TYPE_CHECKING:
-    from trueup import labels, ood
+    from trueup import labels, ood, robustness, weak
     from trueup.labels.classifier import RelabelClassifier
     from trueup.report import Report
     from trueup.workflows.audit import audit
@@ -31,6 +31,8 @@ __all__ = [
     "labels",
     "load",
     "ood",
+    "robustness",
+    "weak",
 ]
 
 _HOMES = {

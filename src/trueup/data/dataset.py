@@ -9,6 +9,7 @@ import pandas as pd
 from trueup.data.columns import Column
 from trueup.data.images import Images
 from trueup.data.labels import Labels
+from trueup.data.votes import Votes
 from trueup.numerics.arrays import Floats
 
 
@@ -33,6 +34,8 @@ class Dataset:
         dimensions: The names of the columns of ``embeddings``, if they came as a table.
         decimal: The decimal mark that the table was read with.
         notes: What the reader left out or decided.
+        from_text: Whether the cells come from a text file, and so are all strings.
+        votes: The votes of rules or workers, numbered as the classes of ``labels``.
     """
 
     name: str
@@ -48,6 +51,8 @@ class Dataset:
     dimensions: list[str] | None = None
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
+    from_text: bool = False
+    votes: Votes | None = None
 
     def __len__(self) -> int:
         return len(self.labels.codes)

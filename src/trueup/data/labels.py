@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,6 +63,15 @@ def read_labels(values: pd.Series, *, from_text: bool = False, exact: bool = Fal
         from_text: The cells come from a text file, so whole numbers become integers.
         exact: Keep ``Cat`` and ``cat`` apart, and words such as ``null`` as classes.
     """
+    labels = number_labels(values, from_text=from_text, exact=exact)
+    _require_classes(
+        labels, "The labels" if values.name is None else f"The labels in '{values.name}'"
+    )
+    return labels
+
+
+def number_labels(values: pd.Series, *, from_text: bool = False, exact: bool = False) -> Labels:
+    """As :func:`read_labels`, for a few labels that need not show two classes."""
     if values.dtype == object and values.map(lambda cell: np.ndim(cell) > 0).any():
         raise InputError("The labels are lists. trueup needs exactly one class for each row.")
     if infer_dtype(values) == "bytes":
@@ -73,11 +83,14 @@ def read_labels(values: pd.Series, *, from_text: bool = False, exact: bool = Fal
     ]
     if from_text and not exact and all(_is_integer(name) for name in levels.names):
         classes = [int(spelling_key(name)) for name in levels.names]
-    labels = Labels(levels.codes, classes, levels.merged)
-    _require_classes(
-        labels, "The labels" if values.name is None else f"The labels in '{values.name}'"
-    )
-    return labels.with_classes(classes)
+    return Labels(levels.codes, classes, levels.merged).with_classes(classes)
+
+
+def class_positions(labels: Iterable[Any], classes: Sequence[Any]) -> Ints:
+    """The position in ``classes`` of each label, however it is spelt; -1 if it has none."""
+    known = {spelling_key(str(name)): code for code, name in enumerate(classes)}
+    known |= {str(name): code for code, name in enumerate(classes)}
+    return np.array([known.get(str(n), known.get(spelling_key(str(n)), -1)) for n in labels], int)
 
 
 def _is_integer(text: str) -> bool:

@@ -24,7 +24,7 @@ def read_matrix(source: Any, rows: int, what: str) -> tuple[Floats, list[str] | 
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if path.suffix.lower() in (".npy", ".npz"):
-            source = _only_matrix(load_arrays(path), path)
+            source = only_matrix(load_arrays(path), path)
         else:
             source = read_table(path)
     elif is_frame(source):
@@ -74,7 +74,8 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
             return dict(loaded)
 
 
-def _only_matrix(arrays: dict[str, np.ndarray], path: Path) -> np.ndarray:
+def only_matrix(arrays: dict[str, np.ndarray], path: Path) -> np.ndarray:
+    """The one 2-D array of a file."""
     matrices = [name for name, array in arrays.items() if array.ndim == 2 or len(arrays) == 1]
     if len(matrices) != 1:
         raise InputError(f"{path} must hold exactly one 2-D array; it has {listed(arrays)}.")

@@ -148,6 +148,7 @@ def _from_table(
         columns,
         decimal=table.decimal,
         notes=table.notes,
+        from_text=table.from_text,
     )
 
 

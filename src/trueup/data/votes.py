@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csc_array, csr_array
 
 from trueup.data import limits
@@ -23,7 +24,7 @@ class Votes:
     """Which sources gave each row which class, at four bytes a vote.
 
     A *ballot* is a pair of a source and a class that it has voted for. Ballots are numbered in
-    order of source, then class.
+    order of source.
 
     Attributes:
         starts: Row i's votes are ``ballots[starts[i]:starts[i + 1]]``.
@@ -43,7 +44,7 @@ class Votes:
     counts: Ints
     sources: Sequence[Any]
     classes: list[Any]
-    items: list[Any] | None = None
+    items: pd.Series | None = None
 
     @classmethod
     def from_matrix(
@@ -150,6 +151,10 @@ class Votes:
         counts = np.bincount(ballots, minlength=len(self.voter))
         return replace(self, starts=starts, ballots=ballots, counts=counts, items=None)
 
+    def among(self, classes: list[Any], positions: Ints) -> Votes:
+        """The same votes, where each class has moved to its position in another list."""
+        return replace(self, choice=positions[self.choice], classes=classes)
+
     def sum_rows(self, table: Floats) -> Floats:
         """For each row, the sum of ``table[ballot]`` over its votes."""
         sums = thread_map(lambda block: block[1] @ table, self._blocks)
@@ -159,6 +164,10 @@ class Votes:
         """For each ballot, the sum of ``values[row]`` over the rows that it was cast on."""
         first, *others = (by_ballot @ values[rows] for rows, _, by_ballot in self._blocks)
         return sum(others, first)
+
+    def together(self) -> Floats:
+        """(ballots, ballots) counts of the rows on which both were cast."""
+        return np.asarray(sum(left @ right for _, right, left in self._blocks).toarray())
 
     @cached_property
     def _blocks(self) -> list[tuple[slice, Any, Any]]:

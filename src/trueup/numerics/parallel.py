@@ -20,6 +20,8 @@ def thread_map(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Res
     on one core.
     """
     items = list(items)
+    if len(items) == 1:  # starting a pool takes milliseconds
+        return [job(items[0])]
     cores = cpu_count()
     workers = max(1, min(len(items), cores))
     with threadpool_limits(cores // workers, "blas"), ThreadPoolExecutor(workers) as pool:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from trueup.data import Dataset, Labels
-from trueup.data.cells import spelling_key
 from trueup.data.images import Images
+from trueup.data.labels import class_positions
 from trueup.data.matrices import read_matrix
 from trueup.data.tables import read_table
 from trueup.errors import InputError, listed
@@ -22,12 +22,10 @@ from trueup.workflows.features import Encoded, Features
 
 def class_numbers(labels: list[Any], classes: list[Any], source: str) -> Ints:
     """The position in ``classes`` of each of another file's labels, however it is spelt."""
-    known = {spelling_key(str(name)): code for code, name in enumerate(classes)}
-    known |= {str(name): code for code, name in enumerate(classes)}
-    codes = [known.get(str(label), known.get(spelling_key(str(label)), -1)) for label in labels]
+    codes = class_positions(labels, classes)
     if strangers := [label for label, code in zip(labels, codes, strict=True) if code < 0]:
         raise InputError(f"{source} has classes that the data lacks: {listed(strangers)}.")
-    return np.array(codes)
+    return codes
 
 
 def with_trusted_rows(features: Features, trusted: Encoded) -> Features:
