@@ -1,51 +1,111 @@
-"""A verdict on a network's robustness."""
+"""A verdict on a network's robustness that masked gradients do not fool."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
 
+from trueup.errors import InputError
+from trueup.progress import progress_bar
+from trueup.robustness.attacks.base import Network
+from trueup.robustness.diagnosis import diagnose
 from trueup.robustness.result import Evaluation
+from trueup.robustness.search import MISLEADING, Search
+from trueup.robustness.session import session
+from trueup.robustness.task import Bounds, Task, checked_radius
+
+_POOLED_BATCHES = 16  # searched together, so that the late stages' few rows still fill a batch
+_POOLED_VALUES = 2**23
 
 
 def evaluate(
-    net: nn.Module,
+    net: Network,
     x: Any,
     y: Any,
     *,
     eps: float,
     norm: str = "linf",
-    bounds: tuple[Any, Any] | None = (0, 1),
-    radii: Sequence[float] = (),
+    bounds: Bounds = (0, 1),
+    radii: Iterable[float] = (),
     batch_size: int = 256,
     seed: int = 0,
 ) -> Evaluation:
-    """Search for a misclassified input within ``eps`` of each row."""
-    inputs, labels = torch.as_tensor(x).float(), torch.as_tensor(y).long()
-    worst, radius = inputs.clone(), torch.full((len(inputs),), torch.inf, dtype=torch.float64)
-    low, high = map(torch.as_tensor, bounds or (-torch.inf, torch.inf))
-    shape = (-1, *[1] * (inputs.ndim - 1))
-    before = net(inputs).argmax(1)
-    radius[before != labels] = 0
-    steps = 10
-    for size in sorted({eps, *radii}):
-        point = inputs.clone()
-        for _ in range(steps):
-            loss = nn.functional.cross_entropy(net(point.requires_grad_()), labels)
-            slope = torch.autograd.grad(loss, point)[0] if loss.requires_grad else 0 * inputs
-            if norm == "linf":
-                move = (point.detach() - inputs + size / 4 * slope.sign()).clamp(-size, size)
-            else:
-                slope = slope / slope.flatten(1).norm(dim=1).clamp_min(1e-30).view(shape)
-                move = (point.detach() - inputs + size / 4 * slope).renorm(2, 0, size)
-            point = (inputs + move).clamp(low, high)
-        standing = radius.isinf()
-        worst[standing] = point[standing]
-        radius[standing & (net(point).argmax(1) != labels)] = size
-    fields = radius.isinf(), worst, before == labels, before, net(worst).argmax(1), radius
-    a, b, c, d, e, f = fields if torch.is_tensor(x) else [field.numpy() for field in fields]
-    passes = len(inputs) * steps * len({eps, *radii})
-    return Evaluation(a, b, c, d, e, f, passes, passes)
+    """Search for a misclassified input within ``eps`` of each row.
+
+    Rows get more steps the nearer they come to breaking. Shattered, random, vanishing and missing
+    gradients are detected, and answered with BPDA, EOT or score-based search. What is left
+    standing is an upper bound on the robust accuracy.
+
+    Args:
+        net: Returns logits, probabilities or a single logit. It runs in eval mode on its own
+            device, needs no gradients, and is left as it was.
+        x: Shape ``(rows, ...)``, a tensor or a NumPy array.
+        y: The true class numbers.
+        eps: The radius, in the units of ``x``.
+        norm: ``"linf"`` or ``"l2"``.
+        bounds: The valid range: numbers, arrays that broadcast to one row, or ``None``.
+        radii: Smaller radii at which to attack the broken rows again, for
+            :meth:`Evaluation.accuracy_at`.
+        batch_size: The most rows that go through the network at once.
+        seed: Seeds the search and a random network.
+
+    Raises:
+        InputError: If the arguments or the network's output cannot be used.
+
+    Examples:
+        >>> net = torch.nn.Linear(1, 1)  # class 1 above 0.5
+        >>> _ = net.weight.data.fill_(1), net.bias.data.fill_(-0.5)
+        >>> evaluate(net, [[0.1], [0.45], [0.9]], [0, 0, 1], eps=0.1).robust.tolist()
+        [True, False, True]
+    """
+    eps = checked_radius(eps, "eps")
+    smaller = sorted({checked_radius(radius, "Each of radii") for radius in radii} - {0, eps})
+    if smaller and smaller[-1] > eps:
+        raise InputError(f"radii must not exceed eps={eps:g}, but one is {smaller[-1]:g}.")
+    threat = {"eps": eps, "norm": norm, "bounds": bounds, "batch_size": batch_size}
+    with (
+        session(net, x, y, seed=seed, **threat) as (victim, task),
+        progress_bar("Attacking", len(task)) as advance,
+    ):
+        adversarial, prediction = task.blank(), torch.empty_like(task.labels)
+        for rows in task.batches():
+            adversarial[rows] = inputs = task.inputs(rows)
+            prediction[rows] = victim.predict(inputs)
+        correct, attacked = prediction == task.labels, prediction.clone()
+        broken_at = torch.where(correct, math.inf, 0).double()
+        diagnosis = diagnose(victim, task) if eps and correct.any() else None
+        obstacles = dict.fromkeys(diagnosis.obstacles if diagnosis else ())
+        for pool in torch.arange(len(task), device=correct.device).split(_pool_size(task)):
+            left = pool[correct[pool]]
+            for radius in eps, *reversed(smaller):
+                if diagnosis and len(open_rows := left[broken_at[left] > radius]):
+                    search = Search(diagnosis, replace(task, eps=radius), open_rows, seed)
+                    search.run()
+                    distance = search.ball.distance(search.best).double().clamp_max(radius)
+                    broken_at[open_rows] = broken_at[open_rows].where(search.standing, distance)
+                    obstacles |= {MISLEADING: None} if search.misled else {}
+                    if radius == eps:
+                        adversarial[open_rows.to(adversarial.device)] = search.best.to(adversarial)
+                        attacked[open_rows] = search.prediction
+                left = left[broken_at[left] <= radius]
+            advance(len(pool))
+    return Evaluation(
+        robust=task.export(attacked == task.labels),
+        adversarial=task.export(adversarial),
+        correct=task.export(correct),
+        prediction=task.export(prediction),
+        adversarial_prediction=task.export(attacked),
+        radius=task.export(broken_at),
+        forward_passes=victim.passes.forward,
+        backward_passes=victim.passes.backward,
+        obstacles=tuple(obstacles),
+    )
+
+
+def _pool_size(task: Task) -> int:
+    batches = _POOLED_VALUES // (task.batch_size * math.prod(task.x.shape[1:]))
+    return task.batch_size * min(max(batches, 1), _POOLED_BATCHES)

@@ -65,3 +65,24 @@ class Evaluation:
         It is as tight as ``robust_accuracy`` at the ``radii`` that the evaluation was given.
         """
         return int((self.radius > radius).sum()) / len(self.radius)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What one attack found. The per-row fields are tensors if ``x`` was one, else NumPy arrays.
+
+    Attributes:
+        adversarial: The best input found, shaped like ``x``: valid, and within the budget.
+        success: Whether the real model gives it a wrong class, or the target.
+        prediction: The class that the real model gives it.
+        distance: From the untouched row, in the attack's norm.
+        forward_passes: Rows sent through the model.
+        backward_passes: Rows whose gradient was taken.
+    """
+
+    adversarial: Any
+    success: Any
+    prediction: Any
+    distance: Any
+    forward_passes: int
+    backward_passes: int

@@ -1,0 +1,73 @@
+"""Use the caller's network, and the random generators, without leaving marks. Needs PyTorch."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+def class_logits(output: Any) -> Tensor:
+    """A network's output as one logit per class. A single logit is read as two classes."""
+    logits = getattr(output, "logits", output)
+    if logits.ndim == 1 or logits.shape[1] == 1:
+        return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
+    return logits
+
+
+def seed_all(*key: int) -> None:
+    """Seed every generator that a network or a dataset's augmentation may draw on."""
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    torch.manual_seed(seed)
+
+
+@contextmanager
+def borrowed(network: nn.Module, device: torch.device) -> Iterator[None]:
+    """Run repeatably on ``device``; give back the network's modes and the random generators."""
+    modes = {module: module.training for module in network.modules()}
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    cudnn = torch.backends.cudnn
+    try:
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            cudnn.flags(enabled=cudnn.enabled, deterministic=True),
+        ):
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+@contextmanager
+def frozen(network: nn.Module, device: torch.device) -> Iterator[None]:
+    """Borrow a network to take gradients by its input: in eval mode, eager, with fixed weights."""
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    with ExitStack() as stack:
+        stack.enter_context(borrowed(network, device))
+        stack.enter_context(torch.inference_mode(False))
+        if "torch._dynamo" in sys.modules:  # else each batch size would be compiled anew
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if any(isinstance(module, nn.RNNBase) for module in network.modules()):
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))  # no eval-mode backward
+        try:
+            network.eval()
+            for parameter in learning:
+                parameter.requires_grad = False
+            yield
+        finally:
+            for parameter in learning:
+                parameter.requires_grad = True
+            for name, buffer in network.named_buffers():
+                if name in buffers and not buffer.equal(buffers[name]):
+                    buffer.data = buffers[name]

@@ -1,0 +1,1 @@
+"""The single attacks. Import them from :mod:`trueup.robustness`."""

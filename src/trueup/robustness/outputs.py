@@ -1,0 +1,111 @@
+"""Read whatever a classifier returns as logits, so that no attack is blunted by a softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from trueup.errors import InputError
+from trueup.models.lending import class_logits
+from trueup.robustness.bridges import call_name
+
+# "squashed" outputs come from a softmax or sigmoid whose input can be read instead.
+Reading = Literal["logits", "probabilities", "squashed"]
+
+_RESHAPES = {"squeeze", "view", "reshape", "flatten", "to", "float", "double", "cpu", "contiguous"}
+_KEEPS_VALUES = _RESHAPES | {"clone", "detach"}
+_KEEPS_ORDER = _KEEPS_VALUES | {"log", "add", "clamp", "clamp_min"}
+
+
+class SquashWatch(TorchFunctionMode):
+    """Note the logits that go into a softmax or sigmoid, and follow what comes out of it.
+
+    Attributes:
+        logits: The input of the last such call.
+        result: Its output, after any later calls that keep the order of the classes.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.logits: Tensor | None = None
+        self.result: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, first = call_name(func), args[0] if args else None
+        result = func(*args, **(kwargs or {}))
+        if name in ("softmax", "sigmoid") and result is not first:
+            self.logits, self.result = first, result
+        elif self.result is not None and first is self.result:
+            keeps = _KEEPS_VALUES if self.result[0].numel() == 1 else _KEEPS_ORDER
+            if name in keeps and not any(isinstance(other, Tensor) for other in args[1:]):
+                self.result = result
+        return result
+
+
+def unpacked(output: Any) -> Any:
+    """The scores in a network's output, which may hold other things beside them."""
+    if isinstance(output, Mapping) and "logits" in output:
+        return output["logits"]
+    return output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
+
+
+def scores_of(output: Any, x: Tensor) -> Tensor:
+    """A network's output for ``x`` as a matrix with one line per row.
+
+    Raises:
+        InputError: If it is no such thing, or holds NaN.
+    """
+    try:
+        scores = torch.as_tensor(unpacked(output), device=x.device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        kind = type(output).__name__
+        raise InputError(f"The model returned a {kind}, not a tensor of scores.") from error
+    if scores.ndim != 2 or len(scores) != len(x):
+        if len(x) > 1 and (scores.shape[:1] != x.shape[:1] or sum(n > 1 for n in scores.shape) > 2):
+            raise InputError(
+                f"The model returned shape {tuple(scores.shape)} for {len(x)} rows. "
+                "It must return one score per row and class."
+            )
+        scores = scores.reshape(len(x), -1)
+    if not scores.is_floating_point():
+        raise InputError("The model returned integers. It must return logits or probabilities.")
+    if scores.itemsize < 4:
+        scores = scores.float()
+    if not scores.max() < torch.inf:
+        raise InputError(
+            "The model's output is NaN or infinite for some inputs, so its robustness is "
+            "undefined. Check its weights, and that it accepts every input within the bounds."
+        )
+    return scores
+
+
+def read_logits(scores: Tensor, reading: Reading) -> Tensor:
+    """Finite logits, at least two per row."""
+    if reading == "probabilities":
+        if scores.shape[1] == 1:
+            scores = torch.cat([1 - scores, scores], dim=1)
+        return scores.clamp_min(1e-37).log()
+    if scores.min() == -torch.inf:  # the logarithm of a probability of 0
+        floor = scores.detach().nan_to_num(neginf=0).amin(dim=1, keepdim=True) - 100
+        scores = scores.maximum(floor)
+    return class_logits(scores)
+
+
+def read_prediction(scores: Tensor, reading: Reading) -> Tensor:
+    """The class that the scores stand for."""
+    if scores.shape[1] == 1:
+        return (scores[:, 0] > (0 if reading == "logits" else 0.5)).long()
+    return scores.argmax(dim=1)
+
+
+def looks_like_probabilities(scores: Tensor) -> bool:
+    """Whether every score is in [0, 1], and those of a row, if several, add up to 1."""
+    if scores.min() < 0 or scores.max() > 1 + 1e-6:
+        return False
+    return scores.shape[1] == 1 or bool((scores.sum(dim=1) - 1).abs().max() < 0.02)
