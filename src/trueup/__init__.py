@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from trueup import labels, ood, robustness, weak
     from trueup.labels.classifier import RelabelClassifier
     from trueup.report import Report
+    from trueup.workflows.attack import attack
     from trueup.workflows.audit import audit
     from trueup.workflows.fit import fit
     from trueup.workflows.model import Model, load
@@ -26,6 +27,7 @@ __all__ = [
     "RelabelClassifier",
     "Report",
     "TrainingError",
+    "attack",
     "audit",
     "fit",
     "labels",
@@ -36,6 +38,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "attack": "trueup.workflows.attack",
     "audit": "trueup.workflows.audit",
     "fit": "trueup.workflows.fit",
     "load": "trueup.workflows.model",

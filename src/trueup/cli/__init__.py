@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import trueup
+from trueup.cli.attack import attack
 from trueup.cli.audit import audit, demo
 from trueup.cli.fit import fit, methods, predict
 
@@ -16,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, audit, fit, predict, methods):
+for command in (demo, audit, fit, predict, attack, methods):
     app.command()(command)
 
 

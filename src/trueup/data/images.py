@@ -38,9 +38,15 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
 @dataclass(frozen=True)
 class Images:
-    """One image for each row: a path, encoded bytes, a PIL image or an 8-bit array."""
+    """One image for each row: a path, encoded bytes, a PIL image or an 8-bit array.
+
+    Attributes:
+        sources: Those images.
+        array: If they came as one array, its own values, as (rows, channels, height, width).
+    """
 
     sources: Sequence[Any]
+    array: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -122,6 +128,7 @@ def images_from_array(array: np.ndarray) -> Images:
         raise InputError(
             f"An array of images needs 1, 3 or 4 channels; this has shape {array.shape}."
         )
+    given = np.moveaxis(array, 3, 1) if array.ndim == 4 else array[:, None]
     if array.ndim == 4 and array.shape[3] == 1:
         array = array[..., 0]
     if array.dtype != np.uint8:
@@ -129,7 +136,7 @@ def images_from_array(array: np.ndarray) -> Images:
         if not np.isfinite(high - low):
             raise InputError("The images hold NaN or infinite values.")
         array = ((array - low) * (255 / ((high - low) or 1))).round().astype(np.uint8)
-    return Images(list(array))
+    return Images(list(array), given)
 
 
 def list_images(folder: Path) -> tuple[list[Path], list[Path]]:

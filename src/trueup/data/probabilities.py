@@ -14,7 +14,7 @@ from trueup.data.cells import spelling_key
 from trueup.data.labels import Labels
 from trueup.data.matrices import read_matrix
 from trueup.errors import InputError, listed
-from trueup.numerics.arrays import Floats, row_chunks
+from trueup.numerics.arrays import Floats, Ints, row_chunks
 
 _SUM_SLACK = 0.05  # room for probabilities that were rounded when saved
 
@@ -105,22 +105,25 @@ def _require_distributions(probs: Floats) -> None:
 
 
 def _require_fitting_order(probs: Floats, labels: Labels) -> None:
-    """Refuse when swapping columns round would raise the agreement with the labels by far."""
-    from scipy.optimize import linear_sum_assignment
-
     predicted = np.concatenate([probs[rows].argmax(axis=1) for rows in row_chunks(*probs.shape)])
     labelled = labels.codes >= 0
-    pairs = labels.codes[labelled], predicted[labelled]
-    counts = csr_array(
-        (np.ones(labelled.sum(), np.float32), pairs), shape=(probs.shape[1],) * 2
-    ).toarray()
-    classes, columns = linear_sum_assignment(counts, maximize=True)
-    moved = classes != columns
-    as_given, reordered = counts.diagonal()[moved].sum(), counts[classes, columns][moved].sum()
-    if reordered > 3 * as_given + 5 and reordered > 0.5 * counts[moved].sum():
-        order = [labels.classes[code] for code in np.argsort(columns)]
+    if order := better_order(labels.codes[labelled], predicted[labelled], labels.classes):
         raise InputError(
             "The columns of the probabilities do not fit the sorted class order "
             f"{listed(labels.classes)}; "
             f"they fit {listed(order)}. Name each column after its class, in a table or a frame."
         )
+
+
+def better_order(codes: Ints, predicted: Ints, classes: list[Any]) -> list[Any] | None:
+    """The class of each column, if swapping them round raises agreement with the labels by far."""
+    from scipy.optimize import linear_sum_assignment
+
+    ones = np.ones(len(codes), np.float32)
+    counts = csr_array((ones, (codes, predicted)), shape=(len(classes),) * 2).toarray()
+    rows, columns = linear_sum_assignment(counts, maximize=True)
+    moved = rows != columns
+    as_given, reordered = counts.diagonal()[moved].sum(), counts[rows, columns][moved].sum()
+    if reordered > 3 * as_given + 5 and reordered > 0.5 * counts[moved].sum():
+        return [classes[code] for code in np.argsort(columns)]
+    return None

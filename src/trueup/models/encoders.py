@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from trueup.data.files import reading
 from trueup.data.images import Images
 from trueup.errors import InputError, require_deep
 from trueup.models.cache import open_cache
@@ -17,6 +19,9 @@ from trueup.progress import progress_bar
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
+
+THUMBNAIL = 16
+"""The side of an image to the ``pixels`` encoder."""
 
 _BATCH = 32
 _RECIPE = 1  # raise when hub.py changes the vectors, so that cached ones are not reused
@@ -35,8 +40,8 @@ def embed_texts(texts: Sequence[str], encoder: str = TEXT_ENCODER) -> Floats:
 def embed_images(images: Images, rows: Sequence[int], encoder: str = IMAGE_ENCODER) -> Floats:
     """Embed readable images with a Hugging Face name or folder, or as their own ``"pixels"``."""
     if encoder == "pixels":
-        thumbnails = [np.asarray(images.open(row, 16).resize((16, 16))).ravel() for row in rows]
-        return np.stack(thumbnails).astype(np.float32) / 255
+        small = (images.open(row, THUMBNAIL).resize((THUMBNAIL, THUMBNAIL)) for row in rows)
+        return np.stack([np.asarray(image).ravel() for image in small]).astype(np.float32) / 255
     all_digests = images.digests
     digests = [all_digests[row] or b"" for row in rows]
     return _embed(
@@ -77,7 +82,7 @@ def _embed(
     return np.stack([vectors[digest] for digest in digests])
 
 
-def model_folder(encoder: str) -> Path:
+def model_folder(encoder: str, role: str = "encoder") -> Path:
     """The folder of a model, downloading it if it is a hub name that is not on disk yet."""
     if Path(encoder).is_dir():
         return Path(encoder).resolve()
@@ -89,7 +94,7 @@ def model_folder(encoder: str) -> Path:
             return Path(snapshot_download(encoder, allow_patterns=_FILES))
     except Exception as error:  # the hub client and its HTTP library share no base class
         raise InputError(
-            f"The encoder '{encoder}' is neither a folder nor a model that could be fetched from "
+            f"The {role} '{encoder}' is neither a folder nor a model that could be fetched from "
             f"Hugging Face ({str(error).strip().splitlines()[0]})"
         ) from error
 
@@ -103,6 +108,28 @@ def load_encoder(kind: Literal["text", "image"], name: str, folder: Path) -> Any
     except Exception as error:  # as above, for transformers and safetensors
         reason = str(error).strip().splitlines()[0]
         raise InputError(f"Cannot load '{name}' as an encoder of {kind}s: {reason}") from error
+
+
+def load_classifier(name: str) -> Any:
+    """Load a Hugging Face classifier of texts or images, by name or folder."""
+    require_deep(f"The Hugging Face model '{name}'")
+    folder = model_folder(name, "model")
+    with reading(config := folder / "config.json"):
+        kinds = " ".join(json.loads(config.read_bytes()).get("architectures") or ["bare network"])
+    if "ForSequenceClassification" not in kinds and "ForImageClassification" not in kinds:
+        raise InputError(
+            f"'{name}' is a {kinds}, not a classifier of texts or images. To train one on top of "
+            f"it, run: trueup fit DATA --encoder {name} --out MODEL"
+        )
+    from trueup.models.differentiable import on_best_device
+    from trueup.models.hub import ImageClassifier, TextClassifier
+
+    try:
+        classifier = (TextClassifier if "ForSequence" in kinds else ImageClassifier)(folder)
+    except Exception as error:  # as above
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(f"Cannot load the classifier '{name}': {reason}") from error
+    return on_best_device(classifier).eval()
 
 
 def _fingerprint(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Pretrained text and image encoders from Hugging Face. Needs the ``deep`` extra."""
+"""Pretrained encoders and classifiers from Hugging Face. Needs the ``deep`` extra."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from PIL.Image import Image
 
+from trueup.models.preprocessing import Preprocessing
 from trueup.numerics.arrays import Floats
 
 MOST_TOKENS = 256
 DINO_PIXELS = 168  # DINOv2 takes any size; this one nearly matches 224 at over twice the speed
+
+_TEXT_BATCH = 64
 
 
 class HubEncoder(torch.nn.Module):
@@ -23,11 +27,13 @@ class HubEncoder(torch.nn.Module):
     Only safetensors weights are read, and no code that comes with the model is run.
     """
 
+    loader = "AutoModel"
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self.network = transformers.AutoModel.from_pretrained(
+        self.network = getattr(transformers, self.loader).from_pretrained(
             folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
         )
 
@@ -44,20 +50,26 @@ class HubEncoder(torch.nn.Module):
             device, native = "cpu", bool(able.get("avx512_bf16") or able.get("amx_bf16"))
         return self.to(device, torch.bfloat16 if native else torch.float32).eval()
 
+    def finish(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Bring vectors to unit length."""
+        return torch.nn.functional.normalize(outputs.float())
+
     @torch.inference_mode()
     def embed(self, items: Sequence[Any]) -> Floats:
-        """The vectors of a batch."""
+        """The finished outputs of a batch."""
         inputs = {
             name: tensor.to(
                 self.network.device, self.network.dtype if tensor.is_floating_point() else None
             )
             for name, tensor in self.prepare(items).items()
         }
-        return torch.nn.functional.normalize(self(inputs).float()).cpu().numpy()
+        return self.finish(self(inputs)).cpu().numpy()
 
 
 class TextEncoder(HubEncoder):
     """Pools token states as the model's sentence-transformers settings say, else by their mean."""
+
+    most_tokens = MOST_TOKENS
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -66,7 +78,7 @@ class TextEncoder(HubEncoder):
         )
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._two_towers = hasattr(self.network, "get_text_features")
-        if self.network.config.is_encoder_decoder:
+        if self.network.config.is_encoder_decoder and self.loader == HubEncoder.loader:
             self.network = self.network.get_encoder()
         pooling = folder / "1_Pooling" / "config.json"
         self._first_token = pooling.exists() and json.loads(pooling.read_bytes()).get(
@@ -75,7 +87,7 @@ class TextEncoder(HubEncoder):
 
     def prepare(self, items: Sequence[str]) -> dict[str, torch.Tensor]:
         """Tokenise, keeping the start of a long text."""
-        length = min(MOST_TOKENS, self._tokenizer.model_max_length)
+        length = min(self.most_tokens, self._tokenizer.model_max_length)
         return dict(
             self._tokenizer(
                 [text[: 16 * length] for text in items],
@@ -85,6 +97,14 @@ class TextEncoder(HubEncoder):
                 return_tensors="pt",
             )
         )
+
+    def embed_all(self, texts: Sequence[str]) -> Floats:
+        """As ``embed``, for any number of texts, in batches that need little padding."""
+        distinct = sorted(set(texts), key=lambda text: (len(text), text))
+        starts = range(0, len(distinct), _TEXT_BATCH)
+        outputs = np.concatenate([self.embed(distinct[at : at + _TEXT_BATCH]) for at in starts])
+        position = {text: at for at, text in enumerate(distinct)}
+        return outputs[[position[text] for text in texts]]
 
     def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         """One vector a text."""
@@ -106,7 +126,7 @@ class ImageEncoder(HubEncoder):
             folder, backend="pil", trust_remote_code=False
         )
         self._settings: dict[str, Any] = {}
-        if self.network.config.model_type.startswith("dinov2"):
+        if self.network.config.model_type.startswith("dinov2") and self.loader == HubEncoder.loader:
             self._settings = {
                 "size": {"height": DINO_PIXELS, "width": DINO_PIXELS},
                 "do_center_crop": False,
@@ -120,6 +140,10 @@ class ImageEncoder(HubEncoder):
             ).pixel_values
         }
 
+    def preprocessing(self) -> Preprocessing:
+        """What ``prepare`` does, for tensors."""
+        return Preprocessing.of(self._processor.to_dict() | self._settings)
+
     def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         """One vector an image."""
         if hasattr(self.network, "get_image_features"):
@@ -132,3 +156,52 @@ class ImageEncoder(HubEncoder):
         ):
             return outputs.last_hidden_state[:, 0]
         return outputs.pooler_output.flatten(1)
+
+
+class FromPixels(torch.nn.Module):
+    """An image encoder or classifier as a differentiable function of images in [0, 1]."""
+
+    def __init__(self, encoder: ImageEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.preprocessing = encoder.preprocessing().to(encoder.network.device)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """The finished outputs."""
+        return self.encoder.finish(self.encoder({"pixel_values": self.preprocessing(images)}))
+
+
+class _Classifying(HubEncoder):
+    """Gives the logits of a checkpoint's own classification head, in place of vectors."""
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of the outputs, unless they are placeholders."""
+        names = [name for _, name in sorted(self.network.config.id2label.items())]
+        return None if len(names) < 2 or names[0] == "LABEL_0" else names
+
+    def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        """Logits."""
+        return self.network(**inputs).logits
+
+    def finish(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Leave logits as they are."""
+        return outputs.float()
+
+
+class TextClassifier(_Classifying, TextEncoder):
+    """A checkpoint for sequence classification."""
+
+    loader = "AutoModelForSequenceClassification"
+    most_tokens = 512
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        if getattr(self.network.config, "pad_token_id", None) is None:
+            self.network.config.pad_token_id = self._tokenizer.pad_token_id
+
+
+class ImageClassifier(_Classifying, ImageEncoder):
+    """A checkpoint for image classification."""
+
+    loader = "AutoModelForImageClassification"

@@ -38,8 +38,10 @@ class WordEncoder:
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """Unit-length vectors; zero for an empty text."""
-        vectors = _count(texts) @ self.projection
-        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12))
+        position = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+        vectors = _count(list(position)) @ self.projection
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        return np.asarray(vectors[[position[text] for text in texts]])
 
 
 def _count(texts: Sequence[str]) -> Any:

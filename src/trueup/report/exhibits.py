@@ -97,4 +97,43 @@ class Histogram:
         )
 
 
-Exhibit: TypeAlias = Examples | Listing | Bars | Heatmap | Histogram
+@dataclass(frozen=True)
+class Curve:
+    """A share at evenly spaced, named steps: (name, share, least, greatest of its interval)."""
+
+    title: str
+    points: list[tuple[str, float, float, float]]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A row beside the change to it that misleads a model. One of the last three is filled.
+
+    Attributes:
+        row: Its position.
+        label: Its label, which the model gave it.
+        mistaken: What the model says after the change.
+        size: How large the change is.
+        pictures: ``data:`` URLs of the image, of the change magnified, and of the changed image.
+        passages: A text in pieces, each as (before, after).
+        cells: The (column, before, after) of each changed cell.
+    """
+
+    row: int
+    label: str
+    mistaken: str
+    size: str
+    pictures: list[str] = field(default_factory=list)
+    passages: list[tuple[str, str]] = field(default_factory=list)
+    cells: list[tuple[str, str, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """Rows before and after an attack."""
+
+    title: str
+    rows: list[Contrast]
+
+
+Exhibit: TypeAlias = Examples | Listing | Bars | Heatmap | Histogram | Curve | Contrasts

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trueup.data import Dataset
+from trueup.models.differentiable import linear_layer
 from trueup.models.encoders import load_encoder, model_folder
 from trueup.models.linear import Dense
 from trueup.models.networks import mlp
@@ -74,6 +75,11 @@ class EncoderClassifier(nn.Module):
         )
         return _HEAD_BOOST * self.head(nn.functional.normalize(vectors.float()))
 
+    def dense_head(self) -> Dense:
+        """What ``forward`` does to the encoder's unit vectors."""
+        weight, bias = (_HEAD_BOOST * p.detach().cpu().numpy() for p in self.head.parameters())
+        return Dense([weight.T], [bias])
+
     @torch.inference_mode()
     def logits(self, dataset: Dataset, rows: Ints) -> Floats:
         """Logits for rows of any data set."""
@@ -97,7 +103,7 @@ class FineTuneLearner:
     def fit(self, rows: Ints, targets: Floats) -> FineTuned:
         """Train on each row's likeliest target."""
         featuriser, start = self._task.features.featuriser, self._head(rows, targets)
-        head = _linear(start.weights[0].T / _HEAD_BOOST, start.biases[0] / _HEAD_BOOST)
+        head = linear_layer(start.weights[0].T / _HEAD_BOOST, start.biases[0] / _HEAD_BOOST)
         network = EncoderClassifier(str(featuriser.encoder), featuriser.modality, head)
         network.load = _loader(self._task.features.dataset)
         data = rows, targets.argmax(axis=1)
@@ -116,18 +122,10 @@ class FineTuneLearner:
 
 def restore_network(saved: FineTuned) -> EncoderClassifier:
     """Build the network that a :class:`FineTuned` describes."""
-    head = _linear(saved.weights["head.weight"], saved.weights["head.bias"])
+    head = linear_layer(saved.weights["head.weight"], saved.weights["head.bias"])
     network = EncoderClassifier(saved.encoder, saved.modality, head)
     network.load_state_dict({name: torch.tensor(array) for name, array in saved.weights.items()})
     return network
-
-
-def _linear(weight: Floats, bias: Floats) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-    layer.load_state_dict(
-        {"weight": torch.tensor(weight).float(), "bias": torch.tensor(bias).float()}, assign=True
-    )
-    return layer
 
 
 def _loader(dataset: Dataset) -> Callable[[int], object]:

@@ -1,0 +1,1 @@
+"""The parts of ``attack`` and of the ``robustness`` check."""

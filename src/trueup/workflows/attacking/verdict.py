@@ -1,0 +1,228 @@
+"""Turn the outcome of an attack into a check's result."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.data import Labels
+from trueup.numerics.arrays import Flags
+from trueup.numerics.intervals import share_interval
+from trueup.report import CheckResult, Status
+from trueup.report.exhibits import Bars, Contrasts, Curve, Exhibit, Listing
+from trueup.report.result import count, percent
+from trueup.robustness.corruptions import SEVERITIES
+from trueup.workflows.attacking.arrays import ImageAttacker, VectorAttacker
+from trueup.workflows.attacking.attacker import Attacker, Outcome
+from trueup.workflows.attacking.tables import TableAttacker
+from trueup.workflows.attacking.texts import TextAttacker
+from trueup.workflows.attacking.threat import Threat
+from trueup.workflows.examples import shorten
+from trueup.workflows.subject import Subject
+
+_ATTACKERS: dict[str, type[Attacker]] = {
+    "table": TableAttacker,
+    "text": TextAttacker,
+    "images": ImageAttacker,
+    "embeddings": VectorAttacker,
+}
+_REMEDIES = {
+    "table": "Name the columns that nobody can change with --frozen, and check the others at "
+    "their source.",
+    "text": "Correct spelling before the model sees a text, or train it on texts with typos.",
+    "images": "If inputs can be tampered with, train the model on adversarial examples.",
+    "embeddings": "If inputs can be tampered with, regularise the model more or train it on "
+    "adversarial examples.",
+}
+_FAILING_LOSS, _WARNING_LOSS = 0.5, 0.1
+_FEWEST_ROWS = 30
+_CLASSES_SHOWN = 12
+
+
+def judge_robustness(subject: Subject, threat: Threat) -> CheckResult:
+    """Attack; fail if half of the right answers are lost, and warn if a tenth are."""
+    attacker = _ATTACKERS[subject.view.form](subject, threat)
+    outcome = attacker.run()
+    correct, robust = outcome.survived >= 0, outcome.survived >= len(attacker.steps)
+    metrics = _metrics(attacker, outcome, correct, robust)
+    lost = 1 - robust.sum() / max(correct.sum(), 1)
+    doubts = _doubts(attacker, outcome, correct, metrics)
+
+    rows = count(len(correct), "row")
+    if len(correct) < (available := int((subject.truth >= 0).sum())):
+        rows = f"{rows} drawn from {available:,}"
+    summary = (
+        f"On {rows}, accuracy is {_with_interval(correct)}. It is at most "
+        f"{_with_interval(robust)} when {attacker.allowed}; a stronger attack may find more."
+    )
+    actions = []
+    if not correct.any():
+        summary = f"The model is wrong on all {rows} before any attack, so none was made."
+    elif lost >= _WARNING_LOSS:
+        actions.append(
+            f"The attack overturned {percent(lost)} of the right answers; they have a broken_at "
+            f"in rows.csv. {_REMEDIES[subject.view.form]}"
+        )
+    status = Status.FAIL if lost >= _FAILING_LOSS else Status.WARN
+    return CheckResult(
+        status if actions or doubts else Status.PASS,
+        summary,
+        metrics,
+        actions + doubts,
+        _exhibits(attacker, outcome, metrics),
+        _columns(attacker, outcome, robust),
+    )
+
+
+def _doubts(
+    attacker: Attacker, outcome: Outcome, correct: Flags, metrics: dict[str, Any]
+) -> list[str]:
+    """Why a high robust accuracy would not be an all-clear."""
+    doubts = []
+    if correct.sum() <= (commonest := np.bincount(outcome.truth).max()) and (
+        commonest < len(correct) or not correct.any()
+    ):
+        doubts.append(
+            "The model does no better than always naming the commonest class, so its robustness "
+            "means little. Check that the labels and the scale of the inputs are the model's."
+        )
+    if not attacker.steps:
+        doubts.append("With --eps 0 nothing may change. Give a radius to test robustness.")
+    if len(correct) < _FEWEST_ROWS:
+        doubts.append(f"Attack at least {_FEWEST_ROWS} rows: with fewer the figures say little.")
+    if outcome.obstacles and metrics["robust_accuracy"]:
+        doubts.append(
+            f"The model's gradients are {' and '.join(outcome.obstacles)}, which hinders attacks "
+            "and is no defence. trueup worked around that, but the true figure may be lower."
+        )
+    for name, shares in metrics["corruptions"].items():
+        if shares["mild"] < (1 - _WARNING_LOSS) * shares["none"]:
+            doubts.append(
+                f"Under mild {name}, accuracy falls from {percent(shares['none'])} to "
+                f"{percent(shares['mild'])} with no attacker. Add such rows to the training data."
+            )
+    return doubts
+
+
+def _metrics(attacker: Attacker, outcome: Outcome, correct: Flags, robust: Flags) -> dict[str, Any]:
+    subject, threat = attacker.subject, attacker.threat
+    untouched = {"none": correct[outcome.corrupted_rows]}
+    return {
+        **_accuracies(correct, robust),
+        "eps": threat.eps,
+        "norm": None if subject.view.form == "text" else threat.norm,
+        "curve": [
+            {"radius": step.radius, "swaps": step.swaps, "accuracy": _mean(outcome.survived > at)}
+            for at, step in enumerate(attacker.steps)
+        ],
+        "classes": {
+            str(subject.classes[code]): _accuracies(correct[rows], robust[rows])
+            for code in np.unique(outcome.truth)
+            for rows in [outcome.truth == code]
+        },
+        "corruptions": {
+            name: {severity: _mean(right) for severity, right in (untouched | levels).items()}
+            for name, levels in outcome.corrupted.items()
+        },
+        "obstacles": [asdict(obstacle) for obstacle in outcome.obstacles.values()],
+        "forward_passes": int(outcome.forward_passes),
+        "backward_passes": int(outcome.backward_passes),
+        "notes": subject.notes + attacker.notes,
+    }
+
+
+def _accuracies(correct: Flags, robust: Flags) -> dict[str, Any]:
+    return {
+        "clean_accuracy": _mean(correct),
+        "clean_interval": list(_interval(correct)),
+        "robust_accuracy": _mean(robust),
+        "robust_interval": list(_interval(robust)),
+        "rows": len(correct),
+    }
+
+
+def _exhibits(attacker: Attacker, outcome: Outcome, metrics: dict[str, Any]) -> list[Exhibit]:
+    names = ["untouched", *(step.name for step in attacker.steps)]
+    standing = [outcome.survived >= at for at in range(len(names))]
+    points = [(name, _mean(s), *_interval(s)) for name, s in zip(names, standing, strict=True)]
+    weakest = sorted(metrics["classes"].items(), key=lambda item: item[1]["robust_interval"][1])
+    bars = [
+        (
+            shorten(name),
+            found["robust_accuracy"],
+            f"{found['robust_accuracy']:.0%} of {found['rows']:,} "
+            f"({found['clean_accuracy']:.0%} untouched)",
+        )
+        for name, found in weakest[:_CLASSES_SHOWN]
+    ]
+    which = "by class" if len(bars) == len(weakest) else "of the weakest classes"
+    exhibits: list[Exhibit] = [
+        Curve("Accuracy as the attacker's budget grows, with 95% intervals", points),
+        Bars(f"Accuracy under attack, {which}", bars),
+    ]
+    if outcome.examples:
+        exhibits.append(Contrasts("Some of the rows that broke most easily", outcome.examples))
+    if corruptions := metrics["corruptions"]:
+        rows = count(len(outcome.corrupted_rows), "row")
+        exhibits.append(
+            Listing(
+                f"Accuracy under ordinary corruptions, on {rows}",
+                ["Corruption", "None", *map(str.capitalize, SEVERITIES)],
+                [[name, *(f"{s:.1%}" for s in by.values())] for name, by in corruptions.items()],
+            )
+        )
+    work = f"{count(outcome.forward_passes, 'input')} scored"
+    work += f" and {outcome.backward_passes:,} differentiated" * bool(outcome.backward_passes)
+    story = [
+        ["Attack", f"{attacker.method} Every example was checked again on the model."],
+        *(
+            [f"{o.kind.capitalize()} gradients", f"{o.seen} {o.answer}"]
+            for o in outcome.obstacles.values()
+        ),
+        ["Work", f"{work}."],
+        *(["Note", note] for note in metrics["notes"]),
+    ]
+    return [
+        *exhibits,
+        Listing("What was seen and done", ["About", ""], story),
+        *attacker.listings(),
+    ]
+
+
+def _columns(attacker: Attacker, outcome: Outcome, robust: Flags) -> dict[str, Any]:
+    """Each is empty for the rows that were not attacked."""
+    subject = attacker.subject
+    labels, broken = Labels(outcome.truth, subject.classes), (outcome.survived >= 0) & ~robust
+    radii = np.array([*(step.radius for step in attacker.steps), np.nan, 0])  # the last for -1
+
+    def spread(values: Any, missing: Any) -> Any:
+        column = np.full(len(subject.truth), missing)
+        column[outcome.rows] = values
+        return column
+
+    verdicts = pd.Series(spread(robust, None))
+    columns = {
+        "prediction": labels.decode(spread(outcome.prediction, -1)),
+        "robust": verdicts.astype("boolean" if verdicts.hasnans else "bool"),
+        "broken_at": spread(radii[outcome.survived], np.nan),
+        "adversarial_prediction": labels.decode(spread(np.where(broken, outcome.mistaken, -1), -1)),
+    }
+    if subject.view.form in ("table", "text"):
+        columns["adversarial"] = pd.Series(spread(outcome.changed, None), dtype="str")
+    return columns
+
+
+def _mean(flags: Flags) -> float:
+    return float(flags.mean())
+
+
+def _interval(flags: Flags) -> tuple[float, float]:
+    return share_interval(int(flags.sum()), len(flags))
+
+
+def _with_interval(flags: Flags) -> str:
+    low, high = _interval(flags)
+    return f"{flags.mean():.1%} ({low:.1%} to {high:.1%})"
