@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 TEXT_SETS = ("banking77", "clinc150", "20newsgroups")
+RULE_SETS = ("youtube", "sms", "trec", "semeval")
 
 
 def data_path(name):
@@ -77,6 +78,27 @@ def noisy_sets():
                     flip(features, labels, kind, rate),
                     labels,
                 )
+
+
+def rule_set(name):
+    """The train, valid and test frames of a set with rules."""
+    frame = pd.read_parquet(data_path(f"weak_supervision/{name}.parquet"))
+    frame = frame.astype({"label": int}).filter(regex="^(text|label|split|lf_.*)$")
+    return [
+        frame[frame["split"] == split].drop(columns="split") for split in ("train", "valid", "test")
+    ]
+
+
+def vote_sets():
+    """Yield (name, vote matrix, true labels) for the rule sets' train rows and the crowds."""
+    for name in RULE_SETS:
+        train = rule_set(name)[0]
+        yield name, np.ascontiguousarray(train.filter(like="lf_"), int), train["label"].to_numpy()
+    for name in ("dog", "bluebirds"):
+        truth = pd.read_csv(data_path(f"crowd/{name}_truth.csv"), index_col="item")["label"]
+        votes = pd.read_csv(data_path(f"crowd/{name}_votes.csv"))
+        wide = votes.pivot_table("label", "item", "worker", "first", fill_value=-1)
+        yield name, np.ascontiguousarray(wide, int), truth[wide.index].to_numpy()
 
 
 def peer_head():

@@ -30,12 +30,14 @@ def audit(
     kind: options.Kinds = None,
     embeddings: options.Embeddings = None,
     probs: options.Probs = None,
+    votes: options.Votes = None,
+    classes: options.Classes = None,
     encoder: options.Encoder = None,
     checks: Annotated[
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Only these of leakage, labels, duplicates, outliers, balance, schema.",
+            help="Only these of leakage, votes, labels, duplicates, outliers, balance, schema.",
         ),
     ] = None,
     fail_on: Annotated[
@@ -62,6 +64,8 @@ def audit(
             kinds=options.parse_kinds(kind),
             embeddings=embeddings,
             probs=probs,
+            votes=votes,
+            classes=classes,
             encoder=encoder,
             checks=checks,
             seed=seed,

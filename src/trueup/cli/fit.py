@@ -11,7 +11,7 @@ import trueup
 from trueup.cli import options
 from trueup.cli.output import clear_errors
 from trueup.errors import printable
-from trueup.workflows.fitting.catalogue import METHODS
+from trueup.workflows.fitting.catalogue import METHODS, VOTE_METHODS
 
 
 def fit(
@@ -25,6 +25,8 @@ def fit(
     kind: options.Kinds = None,
     embeddings: options.Embeddings = None,
     probs: options.Probs = None,
+    votes: options.Votes = None,
+    classes: options.Classes = None,
     encoder: options.Encoder = None,
     clean: Annotated[
         Path | None, typer.Option(metavar="DATA", help="A small set with trusted labels.")
@@ -53,7 +55,7 @@ def fit(
     exact_labels: options.ExactLabels = False,
     seed: options.Seed = 0,
 ) -> None:
-    """Train through wrong labels, and verify that it helped."""
+    """Train through wrong or weak labels, and verify that it helped."""
     from trueup.workflows.model_folder import require_model_folder
 
     with clear_errors():
@@ -68,6 +70,8 @@ def fit(
             kinds=options.parse_kinds(kind),
             embeddings=embeddings,
             probs=probs,
+            votes=votes,
+            classes=classes,
             encoder=encoder,
             clean=clean,
             method=method,
@@ -139,5 +143,7 @@ def methods() -> None:
         typer.echo(f"{name:19}{purpose:48}{needs}")
     typer.echo(
         "\nAll but 'balanced' are for wrong labels. Stack them with +, as in --method "
-        "co-teaching+mixup."
+        "co-teaching+mixup.\n\nWith --votes (the last three also need --clean):"
     )
+    for name, purpose in VOTE_METHODS.items():
+        typer.echo(f"{name:19}{purpose}")

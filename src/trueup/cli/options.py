@@ -39,6 +39,16 @@ Embeddings = Annotated[
 Probs = Annotated[
     Path | None, Option(metavar="FILE", help="Your own out-of-sample probabilities, likewise.")
 ]
+Votes = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLS|FILE",
+        help="Columns of votes, as in 'lf_*' (repeatable), or a file of item, worker and label.",
+    ),
+]
+Classes = Annotated[
+    str | None, Option(metavar="A,B", help="With --votes, all the classes; others are refused.")
+]
 Encoder = Annotated[
     str | None,
     Option(

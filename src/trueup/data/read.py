@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,14 +23,17 @@ from trueup.data.images import (
     images_from_cells,
     list_images,
 )
-from trueup.data.labels import Labels, no_labels, read_labels
+from trueup.data.labels import Labels, no_labels, number_labels, read_labels
 from trueup.data.matrices import as_array, load_arrays, read_matrix
 from trueup.data.probabilities import read_probabilities
-from trueup.data.tables import Table, is_frame, read_table, table_from_frame
+from trueup.data.tables import Table, is_frame, read_table, table_from_frame, without_columns
+from trueup.data.with_votes import split_off_votes, with_votes
 from trueup.errors import InputError, listed, unknown_name
 
 UNLABELLED: Any = object()
 """In place of ``label``, for data that needs none."""
+
+_ReadLabels: TypeAlias = Callable[..., Labels]
 
 
 def read_dataset(
@@ -43,6 +47,9 @@ def read_dataset(
     kinds: Mapping[str, str] | None = None,
     embeddings: Any = None,
     probs: Any = None,
+    votes: Any = None,
+    classes: Iterable[Any] | None = None,
+    withhold: str | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
     exact_labels: bool = False,
@@ -51,7 +58,8 @@ def read_dataset(
     """Read a file, a folder of images, a frame or an array, with :func:`trueup.audit`'s options.
 
     For prediction, ``label`` is :data:`UNLABELLED`, and ``only_named`` leaves unread the columns
-    that no option names.
+    that no option names. ``withhold`` names a column that is dropped if it is there. With
+    ``votes``, labels are optional and may be few.
     """
     if text is not None and image is not None:
         raise InputError("Give --text or --image, not both.")
@@ -62,6 +70,12 @@ def read_dataset(
     roles += [(name, _kind_named(kind)) for name, kind in (kinds or {}).items()]
     named = [(name, kind) for name, kind in roles if name is not None]
 
+    if classes is not None and votes is None:
+        raise InputError("--classes is for use with --votes.")
+    few = votes is not None or only_named
+    read = partial(number_labels if few else read_labels, exact=exact_labels)
+    optional = label is None and votes is not None
+
     if isinstance(data, dict) or (isinstance(data, list) and data and isinstance(data[0], dict)):
         data = pd.DataFrame(data)
     path = Path(data) if isinstance(data, str | os.PathLike) else None
@@ -71,8 +85,12 @@ def read_dataset(
         hint = label if isinstance(label, str) else named[0][0] if only_named and named else None
         table = read_table(path, hint, encoding) if path else table_from_frame(data)
         table = replace(table, decimal=decimal or table.decimal)
+        table = without_columns(table, [withhold] if withhold else [])
+        if votes is not None:
+            table, votes = split_off_votes(table, path, votes, label, encoding, exact_labels)
+            label = UNLABELLED if label is None else label
         rest = Kind.UNUSED if only_named or text or image else None
-        dataset = _from_table(table, path, label, named, exact_labels, rest)
+        dataset = _from_table(table, path, label, named, read, rest)
         dataset = _with_input(
             dataset, table.resolve(text or image) if text or image else None, path
         )
@@ -81,11 +99,13 @@ def read_dataset(
     elif named and not only_named:
         raise InputError(f"Only a table has columns, so there is none named '{named[0][0]}'.")
     elif path and path.is_dir():
-        dataset = _from_folder(path, label, exact_labels)
+        dataset = _from_folder(path, UNLABELLED if optional else label, read)
     else:
-        dataset = _from_arrays(
-            load_arrays(path) if path else {"x": data}, path, label, exact_labels
-        )
+        arrays = load_arrays(path) if path else {"x": data}
+        dataset = _from_arrays(arrays, path, UNLABELLED if optional else label, read)
+
+    if votes is not None:
+        dataset = with_votes(dataset, votes, classes, encoding, exact_labels)
 
     if embeddings is not None:
         matrix, names = read_matrix(embeddings, len(dataset), "embeddings")
@@ -108,7 +128,7 @@ def _from_table(
     path: Path | None,
     label: Any,
     named: list[tuple[str, Kind]],
-    exact: bool,
+    read: _ReadLabels,
     rest: Kind | None = None,
 ) -> Dataset:
     frame = table.frame
@@ -131,10 +151,10 @@ def _from_table(
             raise InputError(
                 f"Two different columns are named '{label}'. Rename the one that is not the label."
             )
-        labels = read_labels(frame[label], from_text=table.from_text, exact=exact)
+        labels = read(frame[label], from_text=table.from_text)
         frame = frame.drop(columns=label)
     else:
-        labels = _given_labels(label, len(frame), exact)
+        labels = _given_labels(label, len(frame), read)
 
     folder = path.parent if path else Path()
     columns = [
@@ -192,7 +212,7 @@ def _input_column(columns: list[Column], chosen: str | None) -> Column | None:
     return next(iter(rich or lone_text), None)
 
 
-def _from_folder(folder: Path, label: Any, exact: bool) -> Dataset:
+def _from_folder(folder: Path, label: Any, read: _ReadLabels) -> Dataset:
     paths, others = list_images(folder)
     if label is None or isinstance(label, str):
         label = folder_classes(folder, paths)
@@ -200,11 +220,13 @@ def _from_folder(folder: Path, label: Any, exact: bool) -> Dataset:
     ids = pd.Series([path.relative_to(folder).as_posix() for path in paths])
     skipped = listed(path.relative_to(folder) for path in others)
     notes = [f"Skipped files that are not named as images: {skipped}."] * bool(others)
-    labels = _given_labels(label, len(paths), exact)
+    labels = _given_labels(label, len(paths), read)
     return Dataset(folder.resolve().name, labels, images=Images(paths), ids=ids, notes=notes)
 
 
-def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: bool) -> Dataset:
+def _from_arrays(
+    arrays: dict[str, Any], path: Path | None, label: Any, read: _ReadLabels
+) -> Dataset:
     arrays = {name.lower(): array for name, array in arrays.items()}
     if label is UNLABELLED and arrays.get("x") is None:
         raise InputError(f"{path or 'The data'} has no array named 'x'.")
@@ -219,7 +241,7 @@ def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: b
         label = arrays[wanted]
     name = path.name if path else "array"
     if arrays.get("x") is None:  # labels alone, to go with probs= or embeddings=
-        return Dataset(name, _given_labels(label, len(label), exact))
+        return Dataset(name, _given_labels(label, len(label), read))
 
     given = arrays["x"]
     is_text = isinstance(given, list | tuple) and any(isinstance(item, str) for item in given[:100])
@@ -230,10 +252,8 @@ def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: b
         )
     _require_rows(len(x), path)
     if x.ndim == 2 and x.dtype.kind in "OUS":
-        return _from_table(
-            table_from_frame(pd.DataFrame(x).infer_objects()), path, label, [], exact
-        )
-    dataset = Dataset(name, _given_labels(label, len(x), exact))
+        return _from_table(table_from_frame(pd.DataFrame(x).infer_objects()), path, label, [], read)
+    dataset = Dataset(name, _given_labels(label, len(x), read))
     if x.ndim > 2:
         return replace(dataset, images=images_from_array(x))
     if x.dtype.kind in "OUS":
@@ -241,7 +261,7 @@ def _from_arrays(arrays: dict[str, Any], path: Path | None, label: Any, exact: b
     return replace(dataset, embeddings=read_matrix(x, len(x), "rows")[0])
 
 
-def _given_labels(label: Any, rows: int, exact: bool) -> Labels:
+def _given_labels(label: Any, rows: int, read: _ReadLabels) -> Labels:
     if label is UNLABELLED:
         return no_labels(rows)
     if not isinstance(label, pd.Series | list | tuple):
@@ -254,7 +274,7 @@ def _given_labels(label: Any, rows: int, exact: bool) -> Labels:
             )
     if len(label) != rows:
         raise InputError(f"There are {len(label):,} labels for {rows:,} rows.")
-    return read_labels(pd.Series(label).reset_index(drop=True), exact=exact)
+    return read(pd.Series(label).reset_index(drop=True))
 
 
 def _require_rows(rows: int, path: Path | None) -> None:

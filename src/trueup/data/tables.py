@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,12 @@ class Table:
         if not matches:
             raise unknown_name("column", name, self.frame.columns)
         return matches[0]
+
+
+def without_columns(table: Table, names: Iterable[str]) -> Table:
+    """Drop the columns with those names, in any letter case, where there are any."""
+    keys = set(map(name_key, names))
+    return replace(table, frame=table.frame[[n for n in table.frame if name_key(n) not in keys]])
 
 
 def is_frame(data: object) -> bool:

@@ -132,7 +132,7 @@ class Votes:
         """(ballots, classes), with 1 at each ballot's class."""
         return (self.choice[:, None] == np.arange(len(self.classes))).astype(np.float64)
 
-    def by_source(self, values: Floats | Ints) -> Floats:
+    def by_source(self, values: Floats | Ints | Flags) -> Floats:
         """Sum a value of each ballot over the ballots of each source."""
         return np.bincount(self.voter, values, len(self.sources)).astype(np.float64)
 
@@ -147,7 +147,9 @@ class Votes:
         """The votes on some rows, with the same ballots. Row -1 is a row without votes."""
         sizes = np.where(rows < 0, 0, self.per_row[rows])
         starts = np.concatenate([[0], sizes.cumsum()])
-        ballots = self.ballots[(self.starts[rows] - starts[:-1]).repeat(sizes) + np.arange(starts[-1])]
+        ballots = self.ballots[
+            (self.starts[rows] - starts[:-1]).repeat(sizes) + np.arange(starts[-1])
+        ]
         counts = np.bincount(ballots, minlength=len(self.voter))
         return replace(self, starts=starts, ballots=ballots, counts=counts, items=None)
 
@@ -167,7 +169,8 @@ class Votes:
 
     def together(self) -> Floats:
         """(ballots, ballots) counts of the rows on which both were cast."""
-        return np.asarray(sum(left @ right for _, right, left in self._blocks).toarray())
+        first, *others = (by_ballot @ by_row for _, by_row, by_ballot in self._blocks)
+        return np.asarray(sum(others, first).toarray())
 
     @cached_property
     def _blocks(self) -> list[tuple[slice, Any, Any]]:
@@ -189,7 +192,9 @@ class Votes:
     def _runs(self) -> Iterator[slice]:
         start = 0
         while True:
-            stop = int(np.searchsorted(self.starts, self.starts[start] + WORKING_CELLS, "right")) - 1
+            stop = (
+                int(np.searchsorted(self.starts, self.starts[start] + WORKING_CELLS, "right")) - 1
+            )
             yield slice(start, stop := min(max(stop, start + 1), len(self)))
             if (start := stop) == len(self):
                 return

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from trueup.numerics.arrays import Floats, Ints, sample_rows
-from trueup.numerics.likelihood import Loss, descend, forward_loss, softmax
+from trueup.models.wide import Matrix, Wide
+from trueup.numerics.arrays import Floats, Ints, Rows, sample_rows
+from trueup.numerics.likelihood import Loss, descend, forward_loss, softmax, weighted_loss
 from trueup.numerics.parallel import thread_map
 
 Weights = TypeVar("Weights")
@@ -20,6 +21,7 @@ _PENALTY_STEP = 4.0
 _BIAS_PENALTY = 1e-2
 _SHARPNESS = (0.8, 1.0, 1.25, 1.6, 2.0, 2.5, 3.2, 4.0)
 _AXES_ROWS = 20_000
+_COLD_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,12 @@ class Dense:
     weights: list[Floats]
     biases: list[Floats]
 
-    def logits(self, points: Floats) -> Floats:
+    def logits(self, points: Matrix) -> Floats:
         """(rows, classes)."""
-        for depth, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            points = (np.maximum(points, 0) if depth else points) @ weights + bias
-        return points
+        values = points @ self.weights[0] + self.biases[0]
+        for weights, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            values = np.maximum(values, 0) @ weights + bias
+        return values
 
 
 class LinearSolver:
@@ -42,9 +45,11 @@ class LinearSolver:
     Attributes:
         design: The features on principal axes of total variance 1, and a constant. There the
             Hessian is nearly diagonal, and dividing by it makes L-BFGS converge in a few steps.
+            Sparse features come first, as they are, less those that no row has.
     """
 
-    def __init__(self, features: Floats, classes: int) -> None:
+    def __init__(self, matrix: Matrix, classes: int) -> None:
+        features = matrix.dense if isinstance(matrix, Wide) else matrix
         self._classes, self._mean = classes, features.mean(axis=0)
         centred = np.subtract(features, self._mean, dtype=np.float32)
         sample = centred[sample_rows(len(centred), max(_AXES_ROWS, centred.shape[1]))]
@@ -53,9 +58,17 @@ class LinearSolver:
         else:
             axes = np.linalg.eigh(sample.T @ sample).eigenvectors
         self._axes = axes / np.float32(np.linalg.norm(sample) / len(sample) ** 0.5 or 1)
-        self.design = np.ones((len(centred), axes.shape[1] + 1), np.float32)
-        np.matmul(centred, self._axes, out=self.design[:, :-1])
-        self._variances = np.einsum("nd,nd->d", self.design, self.design) / len(centred)
+        design = np.ones((len(centred), axes.shape[1] + 1), np.float32)
+        np.matmul(centred, self._axes, out=design[:, :-1])
+        squares = np.einsum("nd,nd->d", design, design)
+        self.design: Matrix = design
+        self._used = np.zeros(0, bool)
+        if isinstance(matrix, Wide):
+            sparse_squares = matrix.sparse.power(2).sum(axis=0)
+            self._used = sparse_squares > 0
+            self.design = Wide(matrix.sparse[:, self._used], design)
+            squares = np.concatenate([sparse_squares[self._used], squares])
+        self._variances = squares / len(centred)
 
     def zeros(self) -> Floats:
         """Weights to start from."""
@@ -63,7 +76,7 @@ class LinearSolver:
 
     def solve(
         self,
-        blocks: Sequence[tuple[Floats, Floats]],
+        blocks: Sequence[tuple[Matrix, Floats]],
         loss: Loss,
         penalty: float,
         start: Floats,
@@ -90,8 +103,15 @@ class LinearSolver:
 
     def export(self, weights: Floats) -> Dense:
         """The same classifier on the original features."""
-        rotated = self._axes @ weights[:-1]
-        return Dense([rotated], [weights[-1] - self._mean @ rotated])
+        sparse = np.zeros((len(self._used), self._classes), np.float32)
+        sparse[self._used] = weights[: (used := self._used.sum())]
+        rotated = self._axes @ weights[used:-1]
+        return Dense([np.concatenate([sparse, rotated])], [weights[-1] - self._mean @ rotated])
+
+    def fit(self, rows: Rows, targets: Floats, penalty: float) -> Dense:
+        """A classifier from scratch. Each row's targets sum to its weight."""
+        blocks = [(self.design[rows], targets.astype(np.float32))]
+        return self.export(self.solve(blocks, weighted_loss, penalty, self.zeros(), _COLD_STEPS))
 
 
 def tune_penalty(

@@ -48,6 +48,11 @@ def soft_loss(probs: Floats, targets: Floats) -> tuple[float, Floats]:
     return -float(np.vdot(targets, np.log(probs))), probs - targets
 
 
+def weighted_loss(probs: Floats, targets: Floats) -> tuple[float, Floats]:
+    """As :func:`soft_loss`, where each row's targets sum to its weight."""
+    return -float(np.vdot(targets, np.log(probs))), probs * row_sums(targets) - targets
+
+
 def entropy(labels: Ints) -> float:
     """The summed loss of predicting only how common each label is."""
     return -float(np.log(np.bincount(labels)[labels] / len(labels)).sum())

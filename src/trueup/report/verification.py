@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from trueup.errors import listed
+from trueup.numerics.arrays import Floats
 from trueup.report.result import count, percent
 
 
@@ -14,7 +18,7 @@ class Trial:
     Attributes:
         name: The method, or ``plain``.
         score: The metric on held-out rows.
-        gain: Over plain training.
+        gain: Over the first trial.
         low: The lower end of the gain's 95% interval.
         high: The upper end.
     """
@@ -24,6 +28,14 @@ class Trial:
     gain: float
     low: float
     high: float
+
+
+def trials_of(names: list[str], scores: Floats, margins: Floats) -> list[Trial]:
+    """Trials from their scores, and the margins of their gains over the first."""
+    scores = scores - max(scores.max() - 1, 0)  # an estimate can pass 100% by chance
+    gains = scores - scores[0]
+    figures = np.column_stack([scores, gains, gains - margins, gains + margins]).clip(-1, 1)
+    return [Trial(name, *line) for name, line in zip(names, figures.tolist(), strict=True)]
 
 
 @dataclass(frozen=True)
@@ -105,3 +117,61 @@ class Verification:
         lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
         dropped = [f"Left out, since it restates the label: {name}" for name in self.left_out]
         return "\n".join([self.verdict, "", *lines, "", self.method, *dropped])
+
+
+@dataclass(frozen=True)
+class VoteVerification(Verification):
+    """The evidence behind a model trained on votes. The first trial is the trusted rows alone.
+
+    Attributes:
+        uncovered: Rows without a vote, which nothing was trained on.
+        shared: Rows that were left out because they copy a trusted row.
+        lacking: The classes that no trusted row has.
+    """
+
+    uncovered: int
+    shared: int
+    lacking: list[str]
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in a sentence."""
+        trial = self.shipped
+        if not self.trusted:
+            return (
+                "Not verified: with no trusted rows, the score only shows how well the model "
+                "agrees with the votes. Label a random 100 rows or more, and pass them as --clean."
+            )
+        if trial.name.startswith("clean"):
+            return "The votes did not clearly help, so the model is of the trusted rows alone."
+        sure = "" if trial.low > 0 else ", which could be chance"
+        return (
+            f"'{trial.name}' scored {100 * trial.gain:+.1f} points of {self.metric} against the "
+            f"trusted rows alone (95% interval {100 * trial.low:+.1f} to {100 * trial.high:+.1f})"
+            f"{sure}."
+        )
+
+    @property
+    def method(self) -> str:
+        """How the figures were obtained."""
+        sentences = [
+            f"Each method was scored on {count(self.held_out, 'trusted row')}, a fifth at a time, "
+            "by models made without that fifth. Of those within a standard error of the best, the "
+            "one with the least log loss was refitted."
+            if self.trusted
+            else f"The score, confidences and prediction sets refer to the consensus on "
+            f"{count(self.held_out, 'held-out row')}, not to true labels."
+        ]
+        if self.uncovered:
+            sentences.append(f"No source votes on {count(self.uncovered, 'row')}.")
+        if self.shared:
+            sentences.append(
+                f"The data shares {count(self.shared, 'row')} with the trusted set; their votes "
+                "were not trained on."
+            )
+        if self.lacking:
+            sentences.append(
+                f"The trusted set lacks {listed(self.lacking)}, so the scores and prediction sets "
+                "say nothing about such rows. Every method learnt those classes from the votes."
+            )
+        return " ".join(sentences)

@@ -39,6 +39,8 @@ def audit(
     kinds: Mapping[str, str] | None = None,
     embeddings: Any = None,
     probs: Any = None,
+    votes: Any = None,
+    classes: Iterable[Any] | None = None,
     encoder: str | None = None,
     checks: str | Iterable[str] | None = None,
     seed: int = 0,
@@ -59,6 +61,9 @@ def audit(
         kinds: Column kinds to use in place of the inferred ones, such as ``{"zip": "category"}``.
         embeddings: Your own (rows, dimensions) features, as an array, a frame or a path.
         probs: Your own out-of-sample probabilities, likewise. Named columns bind by name.
+        votes: Votes of rules or workers: column patterns such as ``"lf_*"``, labelling functions,
+            or what :func:`trueup.weak.read_votes` takes. Labels are then optional.
+        classes: With ``votes``, all the classes. A vote for any other is refused.
         encoder: A Hugging Face name or folder; or ``"tfidf"`` or ``"pixels"``, which need no model.
         checks: The checks to run; all by default.
         seed: Seeds the folds and samples. A run repeats exactly.
@@ -88,6 +93,8 @@ def audit(
         kinds=kinds,
         embeddings=embeddings,
         probs=probs,
+        votes=votes,
+        classes=classes,
         decimal=decimal,
         encoding=encoding,
         exact_labels=exact_labels,

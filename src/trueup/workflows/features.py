@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ from trueup.data import Column, Dataset
 from trueup.data.cells import name_key
 from trueup.errors import InputError
 from trueup.models.encoders import IMAGE_ENCODER, TEXT_ENCODER, embed_images, embed_texts
+from trueup.models.phrases import Phrases
 from trueup.models.tabular import EncodedTable, TableEncoder
 from trueup.models.vectors import VectorScaler
+from trueup.models.wide import Matrix, Wide
 from trueup.models.words import WordEncoder
 from trueup.numerics.arrays import Flags, Floats, Ints, first_rows, row_chunks
 from trueup.numerics.duplicates import identical_rows
@@ -29,11 +32,18 @@ class Encoded:
         dataset: Where they came from.
         points: (rows, dimensions); zero on rows that have no text or image.
         table: The encoding of a table, whose ``points`` these are.
+        phrases: Sparse features of texts, which only classifiers see.
     """
 
     dataset: Dataset
     points: Floats
     table: EncodedTable | None = None
+    phrases: Any = None
+
+    @property
+    def inputs(self) -> Matrix:
+        """What a linear head or a network reads."""
+        return self.points if self.phrases is None else Wide(self.phrases, self.points)
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Featuriser:
         encoder: What encodes that modality; a string names a hub model, or ``pixels``.
         dimensions: The names of the embeddings' columns, if they had any.
         decimal: A decimal comma, if the table had one; new files are taken to have it too.
+        phrases: The words and word pairs that go beside a text's embedding, if any do.
     """
 
     modality: str
@@ -53,6 +64,7 @@ class Featuriser:
     encoder: TableEncoder | VectorScaler | WordEncoder | str
     dimensions: list[str] | None
     decimal: str | None
+    phrases: Phrases | None = None
 
     @classmethod
     def fit(cls, dataset: Dataset, name: str | None, without: set[str]) -> Featuriser:
@@ -100,7 +112,13 @@ class Featuriser:
             )
         points = np.zeros((len(dataset), vectors.shape[1]), np.float32)
         points[usable] = vectors
-        return Encoded(dataset, points)
+        return Encoded(dataset, points, phrases=self.encode_phrases(dataset))
+
+    def encode_phrases(self, dataset: Dataset) -> Any:
+        """The sparse features of the texts, or None if there are to be none."""
+        if self.phrases is None or dataset.texts is None:
+            return None
+        return self.phrases.encode(dataset.texts.fillna("").tolist())
 
 
 @dataclass(frozen=True)
@@ -165,3 +183,12 @@ def make_features(
 def array_column(position: int) -> str:
     """What a column of an array is called in a report."""
     return f"x[:, {position}]"
+
+
+def with_phrases(features: Features) -> Features:
+    """Add words and word pairs to the features of texts."""
+    dataset = features.dataset
+    if dataset.modality != "text" or dataset.texts is None:
+        return features
+    featuriser = replace(features.featuriser, phrases=Phrases.fit(dataset.texts.dropna().tolist()))
+    return replace(features, featuriser=featuriser, phrases=featuriser.encode_phrases(dataset))

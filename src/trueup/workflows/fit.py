@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from trueup.data import read_dataset
+from trueup.data import Dataset, read_dataset
+from trueup.data.labels import no_labels
+from trueup.data.with_votes import parse_classes
 from trueup.errors import InputError, unknown_name
 from trueup.labels.inputs import FEWEST_ROWS
 from trueup.labels.unbiased import unbiased_labels
@@ -18,10 +20,10 @@ from trueup.numerics.likelihood import softmax
 from trueup.numerics.metrics import METRICS, paired_scores
 from trueup.numerics.parallel import thread_map
 from trueup.progress import progress_bar
-from trueup.report.verification import Trial, Verification
+from trueup.report.verification import Verification, trials_of
 from trueup.uncertainty import fit_sharpness, set_thresholds
 from trueup.workflows.evidence import Evidence, Verdict
-from trueup.workflows.features import encoder_name, has_content
+from trueup.workflows.features import Featuriser, encoder_name, has_content, with_phrases
 from trueup.workflows.fitting.beliefs import Beliefs, beliefs_from, with_held_out
 from trueup.workflows.fitting.classifiers import logits_of
 from trueup.workflows.fitting.learners import LinearLearner, Task, plain_learner
@@ -33,6 +35,8 @@ from trueup.workflows.fitting.remedies import (
 )
 from trueup.workflows.fitting.split import Split, hold_out, judge_on_trusted
 from trueup.workflows.fitting.trusted import read_mask
+from trueup.workflows.from_votes.compare import fit_pool, parse_vote_methods
+from trueup.workflows.from_votes.pool import gather
 from trueup.workflows.model import Model, Novelty, read_like
 
 _FEWEST_TO_CORRECT = 30
@@ -51,6 +55,8 @@ def fit(
     kinds: Mapping[str, str] | None = None,
     embeddings: Any = None,
     probs: Any = None,
+    votes: Any = None,
+    classes: Iterable[Any] | None = None,
     encoder: str | None = None,
     clean: Any = None,
     method: str | Iterable[str] | None = None,
@@ -69,6 +75,9 @@ def fit(
     best is refitted on all rows. The options that describe the data are those of
     :func:`trueup.audit`.
 
+    With ``votes``, training on their consensus, on the ``clean`` rows, on both, and LocalBoost
+    are compared on folds of the clean rows. ``label`` then names the column in ``clean``.
+
     Other Parameters:
         clean: A small set with trusted labels, laid out as the data; for arrays, ``(x, y)``. It
             judges the methods in place of held-out rows, then joins the training rows.
@@ -86,7 +95,11 @@ def fit(
     """
     if metric not in METRICS:
         raise unknown_name("metric", metric, METRICS)
-    stacks = parse_methods(method or (), mask)
+    if votes is not None and (fine_tune or any(x is not None for x in (probs, mask, epochs))):
+        raise InputError("--probs, --mask, --fine-tune and --epochs cannot be used with --votes.")
+    stacks = parse_methods(method or (), mask) if votes is None else []
+    vote_methods = None if votes is None else parse_vote_methods(method)
+    labels_apart = votes is not None and clean is not None  # any in the data are then not read
     if clean is not None and embeddings is not None:
         raise InputError(
             "--clean cannot be used with --embeddings. Give both sets as .npz files of x and y."
@@ -99,13 +112,16 @@ def fit(
     }
     dataset = read_dataset(
         data,
-        label,
+        None if labels_apart else label,
         text=text,
         image=image,
         id=id,
         ignore=ignore,
         embeddings=embeddings,
         probs=probs,
+        votes=votes,
+        classes=classes,
+        withhold=label if labels_apart and isinstance(label, str) else None,
         **reading,
     )
     encoder = encoder_name(dataset, encoder)
@@ -114,6 +130,13 @@ def fit(
             "There are no features to train on. Name the input with --text, --image or "
             "--embeddings."
         )
+    if votes is not None:
+        unlabelled = replace(dataset, labels=no_labels(len(dataset)))
+        evidence = Evidence(unlabelled, encoder=encoder, seed=seed)
+        features = with_phrases(evidence.features)
+        trusted = _read_clean(clean, label, features.featuriser, reading) if labels_apart else None
+        pool = gather(dataset, features, trusted, parse_classes(classes))
+        return fit_pool(pool, evidence, vote_methods, metric)
     if fine_tune and encoder in (None, "tfidf", "pixels"):
         raise InputError("--fine-tune needs texts or images, and a pretrained encoder.")
     mask = None if mask is None else read_mask(mask, dataset.labels.classes)
@@ -123,7 +146,14 @@ def fit(
             f"Training needs two classes with at least {FEWEST_ROWS} distinct rows each."
         )
 
-    split = hold_out(evidence) if clean is None else _split_by(clean, label, evidence, reading)
+    if clean is None:
+        split = hold_out(evidence)
+    else:
+        featuriser = evidence.features.featuriser
+        trusted = _read_clean(clean, label, featuriser, reading)
+        if len(trusted.labels.classes) < 2:
+            raise InputError("In the --clean set: the labels have only one class.")
+        split = judge_on_trusted(evidence, featuriser.encode(trusted, has_content(trusted)))
     # The user's probabilities have seen the held-out labels, so only the refit may use them.
     blind = evidence.without(split.hidden)
     beliefs = beliefs_from(blind, blind.own_verdict, split.training, split)
@@ -164,7 +194,7 @@ def fit(
     else:
         beliefs = with_held_out(beliefs, evidence, split, probabilities)
     classifier, offsets = candidates[best].train(split.everything, beliefs)
-    trials = _trials(candidates, scores, margins)
+    trials = trials_of([candidate.name for candidate in candidates], scores, margins)
     return Model(
         classes=dataset.labels.classes,
         featuriser=split.features.featuriser,
@@ -189,23 +219,17 @@ def fit(
     )
 
 
-def _split_by(clean: Any, label: Any, evidence: Evidence, reading: dict[str, Any]) -> Split:
-    """Read the trusted set as the data was read, and let it judge."""
+def _read_clean(clean: Any, label: Any, featuriser: Featuriser, reading: dict[str, Any]) -> Dataset:
+    """Read the trusted set as the data was read."""
     if not isinstance(clean, tuple):
         clean = clean, label if isinstance(label, str) else None
-    featuriser = evidence.features.featuriser
     try:
         trusted = read_like(featuriser, *clean, **reading)
+        if not trusted.labels.classes:
+            raise InputError("The labels are all empty.")
     except InputError as error:
         raise InputError(f"In the --clean set: {error}") from error
-    return judge_on_trusted(evidence, featuriser.encode(trusted, has_content(trusted)))
-
-
-def _trials(candidates: list[Candidate], scores: Floats, margins: Floats) -> list[Trial]:
-    scores = scores - max(scores.max() - 1, 0)  # an estimate can pass 100% by chance
-    gains = scores - scores[0]
-    figures = np.column_stack([scores, gains, gains - margins, gains + margins]).clip(-1, 1)
-    return [Trial(c.name, *line) for c, line in zip(candidates, figures.tolist(), strict=True)]
+    return trusted
 
 
 def _informative(verdict: Verdict | None) -> bool:

@@ -18,7 +18,7 @@ _FEWEST_GROUPS = 50
 
 
 def find_giveaways(dataset: Dataset, seed: int) -> dict[str, Giveaway] | None:
-    """The suspect columns by name, or None if the data set has no columns to search.
+    """The suspect columns by name, or None if the data set has no columns or labels.
 
     A table's features and ids are searched, and the columns of an array. Beside texts or images
     the other columns reach no model, so they cannot leak.
@@ -31,7 +31,7 @@ def find_giveaways(dataset: Dataset, seed: int) -> dict[str, Giveaway] | None:
     width = (
         len(dataset.feature_columns) if dataset.embeddings is None else dataset.embeddings.shape[1]
     )
-    if not width:
+    if not width or np.count_nonzero(dataset.labels.counts) < 2:
         return None
     labelled = np.flatnonzero(dataset.labels.codes >= 0)
     most = max(_MOST_CELLS // width, _FEWEST_ROWS, 20 * len(dataset.labels.classes))

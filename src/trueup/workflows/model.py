@@ -22,7 +22,7 @@ from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
 from trueup.numerics.likelihood import softmax
 from trueup.numerics.neighbours import kth_distance
 from trueup.report.model_card import model_card
-from trueup.report.verification import Verification
+from trueup.report.verification import Verification, VoteVerification
 from trueup.uncertainty import alarm_threshold
 from trueup.workflows.features import Encoded, Featuriser, has_content
 from trueup.workflows.fitting.classifiers import Classifier, logits_of
@@ -75,7 +75,7 @@ class Model:
     set_thresholds: Floats
     novelty: Novelty
     source: str
-    verification: Verification
+    verification: Verification | VoteVerification
 
     @property
     def classes_(self) -> np.ndarray:
@@ -130,6 +130,7 @@ class Model:
         """Write the model and its card. An earlier model there is replaced, and nothing else is."""
         featuriser, encoder = self.featuriser, self.featuriser.encoder
         inputs = featuriser.modality + f", embedded with {encoder}" * isinstance(encoder, str)
+        inputs += ", with its words and word pairs" * (featuriser.phrases is not None)
         card = model_card(
             self.source, inputs, list(_column_kinds(featuriser)), self.classes, self.verification
         )

@@ -9,10 +9,12 @@ from trueup.workflows.checks.labels import check_labels
 from trueup.workflows.checks.leakage import check_leakage
 from trueup.workflows.checks.outliers import check_outliers
 from trueup.workflows.checks.schema import check_schema
+from trueup.workflows.checks.votes import check_votes
 from trueup.workflows.evidence import Evidence
 
 CHECKS: dict[str, Callable[[Evidence], CheckResult]] = {
     "leakage": check_leakage,
+    "votes": check_votes,
     "labels": check_labels,
     "duplicates": check_duplicates,
     "outliers": check_outliers,

@@ -20,6 +20,8 @@ def check_balance(evidence: Evidence) -> CheckResult:
     """Warn if a class has under a tenth of the largest one's rows, or too few to judge."""
     dataset = evidence.dataset
     counts = dataset.labels.counts
+    if not counts.any():
+        return CheckResult(Status.SKIPPED, "Needs labels.")
     names = class_names(dataset, range(len(counts)))
     falling = np.argsort(-counts, kind="stable")
     present = falling[counts[falling] > 0]
@@ -42,10 +44,9 @@ def check_balance(evidence: Evidence) -> CheckResult:
             "each."
         )
     if absent:
-        summary += f" The probabilities have classes that no row is labelled as: {listed(absent)}."
-        actions.append(
-            f"Find out why no row is labelled {listed(absent)}, which the model predicts."
-        )
+        origin = "probabilities" if dataset.votes is None else "votes"
+        summary += f" No row is labelled {listed(absent)}, which the {origin} have."
+        actions.append(f"Find out why no row is labelled {listed(absent)}.")
     if learnable := [name for name in small if name not in rare]:
         actions.append(
             "Judge models by per-class recall, and split by class: always answering "

@@ -93,6 +93,8 @@ def check_labels(evidence: Evidence) -> CheckResult:
 
 
 def _without_verdict(evidence: Evidence) -> CheckResult:
+    if (evidence.codes < 0).all():
+        return CheckResult(Status.SKIPPED, "Needs labels.")
     if evidence.dataset.modality is None and evidence.dataset.probs is None:
         return CheckResult(
             Status.SKIPPED, "Needs feature columns, --text, --image, --embeddings or --probs."

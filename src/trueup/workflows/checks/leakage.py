@@ -14,8 +14,9 @@ def check_leakage(evidence: Evidence) -> CheckResult:
     """Fail on in-sample probabilities or a copy of the label; warn on a near copy."""
     dataset, giveaways = evidence.dataset, evidence.giveaways
     if giveaways is None and dataset.probs is None:
+        needs = "a table's feature columns, embeddings or --probs"
         return CheckResult(
-            Status.SKIPPED, "Needs a table's feature columns, embeddings or --probs."
+            Status.SKIPPED, f"Needs {needs if dataset.labels.counts.any() else 'labels'}."
         )
     giveaways = giveaways or {}
     ids = [

@@ -58,7 +58,7 @@ def check_schema(evidence: Evidence) -> CheckResult:
                 lines,
             )
         )
-    sound = (evidence.usable & (evidence.codes >= 0)).mean()
+    sound = (evidence.usable & ((evidence.codes >= 0) | (dataset.votes is not None))).mean()
     status = Status.FAIL if sound < 0.5 else Status.WARN if problems else Status.PASS
     return CheckResult(
         status,
@@ -76,7 +76,7 @@ def column_role(dataset: Dataset, column: Column) -> str:
 
 
 def _label_problems(dataset: Dataset) -> Iterator[tuple[str, str]]:
-    if unlabelled := int((dataset.labels.codes < 0).sum()):
+    if dataset.votes is None and (unlabelled := int((dataset.labels.codes < 0).sum())):
         yield (
             f"No label on {count(unlabelled, 'row')}.",
             f"Label or drop the {count(unlabelled, 'row')} without a label; they were kept in "
@@ -94,7 +94,7 @@ def _label_problems(dataset: Dataset) -> Iterator[tuple[str, str]]:
 
 def _content_problems(evidence: Evidence) -> Iterator[tuple[str, str]]:
     dataset, empty = evidence.dataset, np.flatnonzero(~evidence.usable)
-    if dataset.modality is None and dataset.probs is None:
+    if dataset.modality is None and dataset.probs is None and dataset.votes is None:
         yield (
             "There are no features, so the rows themselves were not checked.",
             "Name the input with --text or --image (paths are relative to the table), or check "

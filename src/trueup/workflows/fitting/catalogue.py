@@ -57,3 +57,14 @@ METHODS = {
     "mixup": Entry("Blend pairs of rows, against memorising", "Mixup"),
     "sam": Entry("Seek flat minima, against memorising", "SAM"),
 }
+
+VOTE_METHODS = {
+    "aggregate": "Train on trueup's consensus of the votes",
+    "majority": "Train on their majority",
+    "dawid-skene": "Train on Dawid and Skene's consensus",
+    "moments": "Train on a label model of Snorkel's kind",
+    "clean": "Train on the trusted rows alone",
+    "localboost": "Boost on the votes where trusted rows fail",
+    "together": "Train on both, as the trusted rows guide",
+}
+"""The methods of ``fit --votes``, and what each does. The last three need trusted rows."""

@@ -12,7 +12,7 @@ from trueup.errors import InputError, require_deep, unknown_name
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.likelihood import forward_loss
 from trueup.workflows.fitting.beliefs import Beliefs
-from trueup.workflows.fitting.catalogue import METHODS
+from trueup.workflows.fitting.catalogue import METHODS, VOTE_METHODS
 from trueup.workflows.fitting.classifiers import Classifier
 from trueup.workflows.fitting.learners import Learner, LinearLearner, Task, TreeLearner
 
@@ -55,6 +55,8 @@ def parse_methods(methods: str | Iterable[str], mask: Any) -> list[tuple[str, ..
     ]
     for stack in stacks:
         for name in stack:
+            if name in VOTE_METHODS:
+                raise InputError(f"The method '{name}' needs --votes.")
             if name not in METHODS:
                 raise unknown_name("method", name, METHODS)
             if not METHODS[name].base:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import vstack
 
 from trueup.data import Dataset, Labels
 from trueup.data.images import Images
@@ -45,7 +46,10 @@ def with_trusted_rows(features: Features, trusted: Encoded) -> Features:
         table = replace(
             table, points=points, cells=np.concatenate([table.cells, trusted.table.cells])
         )
-    return replace(features, dataset=dataset, points=points, table=table)
+    phrases = (
+        None if trusted.phrases is None else vstack([features.phrases, trusted.phrases], "csr")
+    )
+    return replace(features, dataset=dataset, points=points, table=table, phrases=phrases)
 
 
 def read_mask(source: Any, classes: list[Any]) -> Floats:
