@@ -26,3 +26,19 @@ def scatter(labels, rate, seed=1):
 def f1(flagged, truth):
     flagged = np.asarray(flagged, bool)
     return 2 * (flagged & truth).sum() / (flagged.sum() + truth.sum())
+
+
+def crowd(rows, accuracies, coverage=1.0, prior=(0.5, 0.5), seed=0):
+    """Votes of independent sources that err evenly over the wrong classes, and the true labels."""
+    random, classes = np.random.default_rng(seed), len(prior)
+    labels, shape = random.choice(classes, rows, p=prior), (rows, len(accuracies))
+    wrong = (labels[:, None] + random.integers(1, classes, shape)) % classes
+    votes = np.where(random.random(shape) < accuracies, labels[:, None], wrong)
+    return np.where(random.random(shape) < coverage, votes, -1), labels
+
+
+def one_class_rules(labels, recalls, false_rates, seed=0):
+    """Rule j fires for class j modulo the number of classes."""
+    own = np.arange(len(recalls)) % (labels.max() + 1)
+    chance = np.where(labels[:, None] == own, recalls, false_rates)
+    return np.where(np.random.default_rng(seed).random(chance.shape) < chance, own, -1)
