@@ -147,6 +147,14 @@ def test_only_a_good_model_that_withstood_a_real_attack_passes():
     assert "wrong on all 120 rows" in wrong.summary
 
 
+def test_a_small_class_that_falls_is_no_pass():
+    x, y = np.repeat([[-5.0], [0.5]], [380, 20], axis=0), ["ham"] * 380 + ["spam"] * 20
+    result = found(lambda x: x, x, y, eps=1)
+    assert result.metrics["robust_accuracy"] == 0.95
+    assert result.status == "warn"
+    assert "'spam', where the attack overturned 100%" in result.actions[0]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -197,6 +205,31 @@ def test_a_table_in_which_nothing_can_change_is_no_all_clear():
     assert (
         found(model, frame, "y", eps=0.1, kinds={"a": "category"}).metrics["robust_accuracy"] == 0
     )
+
+
+def test_an_audit_makes_the_same_attack(cli, pets):
+    pets.to_csv("pets.csv", index=False)
+    trueup.fit("pets.csv", "kind").save("model")
+    given = "pets.csv", "--label", "kind", "--eps", "0.1"
+    assert cli("audit", *given, "--model", "model", "--out", "audit").exit_code == 0
+    cli("attack", "model", *given, "--out", "attack")
+    audit, attack = (json.loads(Path(f"{d}/report.json").read_text()) for d in ("audit", "attack"))
+    assert audit["checks"]["robustness"] == attack["checks"]["robustness"]
+    assert {"label_error", "robust"} <= set(pd.read_csv("audit/rows.csv"))
+
+    assert "--model" in cli("audit", *given).output
+    without = trueup.audit(pets, "kind", model="model", checks="robustness").checks["robustness"]
+    assert (without.status, without.summary) == ("skipped", "Needs --eps.")
+    Path("model.pkl").write_bytes(b"anything")
+    assert "--trust" in cli("audit", *given, "--model", "model.pkl").output
+
+
+def test_an_attack_that_cannot_run_is_an_error(monkeypatch):
+    model = trueup.fit(DIGITS, NAMES, encoder="pixels")
+    monkeypatch.setattr(trueup.errors, "find_spec", lambda name: None)
+    report = trueup.attack(model, DIGITS, NAMES, eps=0.1)
+    assert report.exit_code() == 3
+    assert "[deep]" in report.checks["robustness"].actions[0]
 
 
 def test_tables_texts_and_embeddings_need_no_pytorch(pets):

@@ -10,29 +10,14 @@ from typer import Argument, Option
 
 import trueup
 from trueup.cli import options
-from trueup.cli.audit import Gate
 from trueup.cli.output import clear_errors, show_report
 from trueup.errors import InputError
 
 
 def attack(
-    model: Annotated[
-        str,
-        Argument(
-            metavar="MODEL",
-            help="A folder that fit wrote, a Hugging Face name or folder, a .skops file or "
-            "module:factory.",
-        ),
-    ],
+    model: Annotated[str, Argument(metavar="MODEL", help=options.MODEL_HELP)],
     data: options.Data,
-    eps: Annotated[
-        str,
-        Option(
-            metavar="E",
-            help="The radius. Images: in pixels from 0 to 1, as 8/255. Tables: a share of each "
-            "column's range, as 5%. Text: a share of the words, or a number of edits.",
-        ),
-    ],
+    eps: Annotated[str, Option(metavar="E", help=options.EPS_HELP)],
     label: options.Label = None,
     norm: Annotated[str, Option(metavar="linf|l2", help="How a change is measured.")] = "linf",
     swaps: Annotated[int, Option(metavar="N", help="How many categories of a row may change.")] = 1,
@@ -53,19 +38,14 @@ def attack(
     size: Annotated[
         int | None, Option(metavar="N", min=1, help="Resize and crop images to this side.")
     ] = None,
-    trust: Annotated[
-        bool,
-        Option("--trust", help="Open a pickle, joblib, TorchScript or torch.export file."),
-    ] = False,
+    trust: options.Trust = False,
     text: options.Text = None,
     image: options.Image = None,
     id: options.Id = None,
     ignore: options.Ignore = None,
     kind: options.Kinds = None,
     embeddings: options.Embeddings = None,
-    fail_on: Annotated[
-        Gate | None, Option(help="Exit with 1 if the check ends so, or worse.")
-    ] = None,
+    fail_on: options.FailOn = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
     exact_labels: options.ExactLabels = False,
@@ -101,7 +81,7 @@ def attack(
             encoding=encoding,
             exact_labels=exact_labels,
         )
-        report.save(out, fail_on=fail_on or Gate.FAIL)
+        report.save(out, fail_on=fail_on or options.Gate.FAIL)
         show_report(report, out)
     raise typer.Exit(report.exit_code(fail_on))
 

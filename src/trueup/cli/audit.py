@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +10,6 @@ import typer
 import trueup
 from trueup.cli import options
 from trueup.cli.output import clear_errors, show_report
-
-
-class Gate(StrEnum):
-    """The mildest status that fails a run."""
-
-    WARN = "warn"
-    FAIL = "fail"
 
 
 def audit(
@@ -33,16 +25,20 @@ def audit(
     votes: options.Votes = None,
     classes: options.Classes = None,
     encoder: options.Encoder = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP)
+    ] = None,
+    eps: Annotated[str | None, typer.Option(metavar="E", help=options.EPS_HELP)] = None,
+    trust: options.Trust = False,
     checks: Annotated[
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Only these of leakage, votes, labels, duplicates, outliers, balance, schema.",
+            help="Only these of leakage, votes, labels, duplicates, outliers, balance, schema, "
+            "robustness.",
         ),
     ] = None,
-    fail_on: Annotated[
-        Gate | None, typer.Option(help="Exit with 1 if a check ends so, or worse.")
-    ] = None,
+    fail_on: options.FailOn = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = "utf-8-sig",
     exact_labels: options.ExactLabels = False,
@@ -67,13 +63,16 @@ def audit(
             votes=votes,
             classes=classes,
             encoder=encoder,
+            model=model,
+            eps=eps,
+            trust=trust,
             checks=checks,
             seed=seed,
             decimal=decimal,
             encoding=encoding,
             exact_labels=exact_labels,
         )
-        report.save(out, fail_on=fail_on or Gate.FAIL)
+        report.save(out, fail_on=fail_on or options.Gate.FAIL)
         show_report(report, out)
     raise typer.Exit(report.exit_code(fail_on))
 

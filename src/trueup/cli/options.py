@@ -1,13 +1,30 @@
-"""The options that describe DATA, for every command that reads it."""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from trueup.errors import InputError
+
+
+class Gate(StrEnum):
+    """The mildest status that fails a run."""
+
+    WARN = "warn"
+    FAIL = "fail"
+
+
+MODEL_HELP = (
+    "A folder that fit wrote, a Hugging Face name or folder, a .skops file or module:factory."
+)
+EPS_HELP = (
+    "The radius of the attack. Images: in pixels from 0 to 1, as 8/255. Tables: a share of each "
+    "column's range, as 5%. Text: a share of the words, or a number of edits."
+)
 
 Data = Annotated[
     Path,
@@ -69,6 +86,10 @@ ExactLabels = Annotated[
     bool, Option("--exact-labels", help="Keep labels such as Cat and cat apart.")
 ]
 Seed = Annotated[int, Option(metavar="N", help="Seeds the folds and samples.")]
+Trust = Annotated[
+    bool, Option("--trust", help="Open a pickle, joblib, TorchScript or torch.export model.")
+]
+FailOn = Annotated[Gate | None, Option(help="Exit with 1 if a check ends so, or worse.")]
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="Where to write the report.")]
 
 

@@ -58,11 +58,15 @@ class Listing:
 
 @dataclass(frozen=True)
 class Bars:
-    """A named value a bar, with its caption; ``marked`` bars are drawn as a warning."""
+    """A named value a bar, with its caption; ``marked`` bars are drawn as a warning.
+
+    A bar of the ``full`` value fills the width; by default, the longest does.
+    """
 
     title: str
     bars: list[tuple[str, float, str]]
     marked: frozenset[str] = frozenset()
+    full: float | None = None
 
 
 @dataclass(frozen=True)
@@ -107,14 +111,14 @@ class Curve:
 
 @dataclass(frozen=True)
 class Contrast:
-    """A row beside the change to it that misleads a model. One of the last three is filled.
+    """A row beside the change to it that misleads a model. It has pictures, passages or cells.
 
     Attributes:
         row: Its position.
         label: Its label, which the model gave it.
         mistaken: What the model says after the change.
-        size: How large the change is.
         pictures: ``data:`` URLs of the image, of the change magnified, and of the changed image.
+        size: How large the change of an image is.
         passages: A text in pieces, each as (before, after).
         cells: The (column, before, after) of each changed cell.
     """
@@ -122,8 +126,8 @@ class Contrast:
     row: int
     label: str
     mistaken: str
-    size: str
     pictures: list[str] = field(default_factory=list)
+    size: str = ""
     passages: list[tuple[str, str]] = field(default_factory=list)
     cells: list[tuple[str, str, str]] = field(default_factory=list)
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 from trueup.errors import InputError, unknown_name
 from trueup.numerics.arrays import Floats
@@ -27,6 +26,8 @@ def _noise(images: Floats, deviation: float, random: np.random.Generator) -> Flo
 
 
 def _blur(images: Floats, share: float, random: np.random.Generator) -> Floats:
+    from scipy.ndimage import gaussian_filter  # slow to import
+
     return gaussian_filter(images, share * min(images.shape[2:]) ** 0.5, axes=(2, 3), truncate=3)
 
 

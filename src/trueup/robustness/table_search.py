@@ -17,10 +17,9 @@ from trueup.numerics.arrays import Flags, Floats, Ints
 from trueup.robustness.table_space import Space
 from trueup.robustness.table_survey import Survey
 
-BLOCK = 64
-"""The columns probed in one step. A wider table is not surveyed."""
+_BLOCK = 64  # the numbers probed in one step; with more, only the ends of their windows are
 
-_LEVELS = 128  # the category changes probed in one step
+_LEVELS_A_VALUE = 4  # the changes of category tried in a step, for each value of a number
 _SWEEPS = 6
 _RIVALS = 3
 _FIRST_VALUES = 3
@@ -47,7 +46,7 @@ class Search:
         space: What is valid.
         origin: The rows.
         budget: How far they may move.
-        survey: The values worth trying. Without one, only the ends of each window are.
+        survey: The values worth trying.
         random: The source of randomness.
     """
 
@@ -57,7 +56,7 @@ class Search:
         space: Space,
         origin: Floats,
         budget: Budget,
-        survey: Survey | None,
+        survey: Survey,
         random: np.random.Generator,
     ) -> None:
         self._model, self._space, self._origin = leads, space, origin
@@ -75,12 +74,12 @@ class Search:
     def probes(space: Space, budget: Budget) -> int:
         """About how many points one step makes for each row."""
         numbers = len(space.numbers)
-        if numbers > BLOCK:
-            return 3 * (BLOCK if budget.norm == "linf" else numbers)
-        return max(8 * numbers, min(int(space.levels.sum()), _LEVELS), _RANDOM_POINTS)
+        if numbers > _BLOCK:
+            return 3 * (_BLOCK if budget.norm == "linf" else numbers)
+        return max(8 * numbers, _RANDOM_POINTS)
 
     def run(self) -> tuple[Floats, Floats]:
-        """Return the offsets of least margin that were found, and their margins."""
+        """Return the offsets of least margin found, and margins that are negative if broken."""
         clean, rows = self._least.copy(), np.arange(len(self._origin))
         self._descend(rows, _FIRST_VALUES)
         order = np.argsort(self._leads, axis=1)
@@ -95,23 +94,35 @@ class Search:
             else:
                 self._ignored[:] = 0
             if attempt:
-                self._sample(near, points=4)
+                self._sample(near[blind[near]], points=2 * _RANDOM_POINTS)
+                self._sample(near[~blind[near]], points=4)
             else:
                 self._at[near] = self._worst[near]
                 self._leads[near] = self._query(near, self._at[near])
             self._descend(near, values)
+        if len(self._space.numbers) <= _BLOCK:
+            self._undo_needless_changes()
         return self._worst, self._least
+
+    def _undo_needless_changes(self) -> None:
+        """Leave in a broken row only the changes that it takes."""
+        for column in range(self._worst.shape[1]):
+            several = np.count_nonzero(self._worst, axis=1) > 1
+            rows = np.flatnonzero((self._least < 0) & several & (self._worst[:, column] != 0))
+            simpler = self._worst[rows]
+            simpler[:, column] = 0
+            self._worst[rows[self._query(rows, simpler).min(axis=1) < 0], column] = 0
 
     def _descend(self, rows: Ints, values: int) -> None:
         """Take steps until the margin stops falling."""
         numbers = len(self._space.numbers)
-        size = BLOCK if self._budget.norm == "linf" else max(numbers, 1)
+        size = _BLOCK if self._budget.norm == "linf" else max(numbers, 1)
         for _ in range(_SWEEPS + self._budget.swaps):
             before, order = self._margins(rows), self._random.permutation(numbers)
             for start in range(0, numbers, size):
                 block = np.sort(order[start : start + size])
                 self._move_numbers(self._standing(rows), block, values)
-            self._swap_category(self._standing(rows))
+            self._swap_category(self._standing(rows), values)
             after = self._margins(rows)
             # Give up on a row that would need many more sweeps as good as this one.
             rows = self._standing(rows[before - after > 0.1 * after])
@@ -155,14 +166,14 @@ class Search:
     def _options(self, rows: Ints, block: Ints, values: int) -> Floats:
         """(rows, block, options) sorted offsets: none, both ends, and some of the data's values."""
         down, up = self._down[np.ix_(rows, block)], self._up[np.ix_(rows, block)]
-        if (survey := self._survey) is None:
+        if len(self._space.numbers) > _BLOCK:
             return np.dstack([down, np.zeros_like(up), up])
         inner = np.zeros((*up.shape, values))
-        contest = self._labels[rows], (self._leads[rows] + self._ignored[rows]).argmin(axis=1)
-        for place, number in enumerate(block):
-            start = self._origin[rows, self._space.numbers[number]]
+        contest = self._contest(rows)
+        for place, column in enumerate(self._space.numbers[block]):
+            start = self._origin[rows, column]
             window = start + down[:, place], start + up[:, place]
-            suggested = survey.suggest(number, window, contest, values, self._random)
+            suggested = self._survey.values(column, window, contest, values, self._random)
             inner[:, place] = np.nan_to_num(suggested - start[:, None])
         inner = inner.clip(down[..., None], up[..., None])
         return np.sort(np.dstack([down, np.zeros_like(up), up, inner]), axis=2)
@@ -188,17 +199,16 @@ class Search:
         halfway = (downhill + self._at[np.ix_(rows, space.numbers)]) / 2
         return [space.shrink(x, eps) for x in (bought(dear), bought(cheap), downhill, halfway)]
 
-    def _swap_category(self, rows: Ints) -> None:
-        """Try each level of each category, in place of an earlier change if none is left."""
+    def _swap_category(self, rows: Ints, values: int) -> None:
+        """Try other levels of the categories, in place of an earlier change if none is left."""
         if not len(rows) or not len(self._categories):
             return
-        counts = self._space.levels[self._categories]
-        columns = np.repeat(self._categories, counts)
-        codes = np.concatenate([np.arange(count) for count in counts])
-        # With too many to try, each column has an equal chance, so small ones are tried whole.
-        tried = np.argsort(self._random.random(len(codes)) * np.repeat(counts, counts))[:_LEVELS]
-        probes = np.repeat(self._at[rows, None], len(tried), axis=1)
-        self._set_levels(rows, probes, columns[None, tried], codes[None, tried])
+        count = _LEVELS_A_VALUE * values
+        columns, codes = self._survey.levels(
+            self._origin[rows], self._contest(rows), count, self._random
+        )
+        probes = np.repeat(self._at[rows, None], columns.shape[1], axis=1)
+        self._set_levels(rows, probes, columns, codes)
         self._try(rows, probes)
 
     def _set_levels(self, rows: Ints, probes: Floats, columns: Ints, codes: Ints) -> None:
@@ -207,7 +217,7 @@ class Search:
         probes[row, probe, columns] = np.nan_to_num(codes - self._origin[rows[row], columns])
         changed = probes[:, :, self._categories] != 0
         row, probe = np.nonzero(changed.sum(axis=2) > self._budget.swaps)
-        newest = np.broadcast_to(columns, probes.shape[:2])[row, probe, None]
+        newest = columns[row, probe, None]
         others = changed[row, probe] & (self._categories != newest)
         undone = (others * (1 + self._random.random(others.shape))).argmax(axis=1)
         probes[row, probe, self._categories[undone]] = 0
@@ -254,6 +264,9 @@ class Search:
         if not len(owners):
             return self._leads[:0]
         return self._model(self._space.moved(self._origin[owners], offsets), owners)
+
+    def _contest(self, rows: Ints) -> tuple[Ints, Ints]:
+        return self._labels[rows], (self._leads[rows] + self._ignored[rows]).argmin(axis=1)
 
     def _margins(self, rows: Ints) -> Floats:
         return np.asarray((self._leads[rows] + self._ignored[rows]).min(axis=1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from trueup.progress import progress_bar
 from trueup.robustness.linear import Linear, agree
 from trueup.robustness.queries import Target, falling_radii
 from trueup.robustness.result import Evaluation
-from trueup.robustness.table_search import BLOCK, Budget, Search
+from trueup.robustness.table_search import Budget, Search
 from trueup.robustness.table_space import Space, TableSpace
 from trueup.robustness.table_survey import Survey
 
@@ -130,7 +130,8 @@ class _Attack:
         known: Floats,
         seed: int,
     ) -> None:
-        self._target, self._space, self._batch_of, self._known = target, space, batch_of, known
+        self._target, self._space, self._batch_of = target, space, batch_of
+        self._survey = Survey(self._scores, space, known)
         self._random = np.random.default_rng(seed)
         self._linear: Linear | None = None
 
@@ -184,11 +185,6 @@ class _Attack:
                 moved[chunk] = self._space.moved(origin, offsets)
                 advance(len(part))
         return moved, margins
-
-    @cached_property
-    def _survey(self) -> Survey | None:
-        narrow = len(self._space.numbers) <= BLOCK
-        return Survey.take(self._scores, self._space, self._known) if narrow else None
 
     def _scores(self, points: Floats) -> Floats:
         return self._target.scores(self._batch_of(points))

@@ -12,6 +12,7 @@ from trueup.data import read_dataset
 from trueup.report import Report
 from trueup.workflows.attacking.threat import Bounds, Threat
 from trueup.workflows.attacking.verdict import judge_robustness
+from trueup.workflows.guard import guarded
 from trueup.workflows.subject import bind, model_name, open_model
 
 
@@ -88,15 +89,17 @@ def attack(
         encoding=encoding,
         exact_labels=exact_labels,
     )
-    subject = bind(opened, dataset, classes=classes, size=size)
-    result = judge_robustness(subject, threat)
+    result = guarded(
+        "robustness",
+        lambda: judge_robustness(bind(opened, dataset, classes=classes, size=size), threat),
+    )
     columns = {"row": np.arange(len(dataset)), "label": dataset.labels.decode(dataset.labels.codes)}
     ids = {} if dataset.ids is None else {"id": dataset.ids}
     facts = {
         "name": dataset.name,
         "rows": len(dataset),
         "classes": len(dataset.labels.classes),
-        "features": subject.view.form,
+        "features": dataset.modality,
         "encoder": None,
         "columns": {},
         "seed": int(seed),

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trueup.data import Dataset, read_dataset
-from trueup.errors import InputError, MissingExtraError, unknown_name
+from trueup.errors import InputError, unknown_name
 from trueup.progress import progress_bar
 from trueup.report import CheckResult, Report, Status
+from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.checks import CHECKS
 from trueup.workflows.checks.schema import column_role
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import encoder_name
+from trueup.workflows.guard import guarded
 
 _ROW_COLUMNS = [
     "label_error",
@@ -42,6 +44,9 @@ def audit(
     votes: Any = None,
     classes: Iterable[Any] | None = None,
     encoder: str | None = None,
+    model: Any = None,
+    eps: float | str | None = None,
+    trust: bool = False,
     checks: str | Iterable[str] | None = None,
     seed: int = 0,
     decimal: str | None = None,
@@ -65,6 +70,9 @@ def audit(
             or what :func:`trueup.weak.read_votes` takes. Labels are then optional.
         classes: With ``votes``, all the classes. A vote for any other is refused.
         encoder: A Hugging Face name or folder; or ``"tfidf"`` or ``"pixels"``, which need no model.
+        model: A model to examine on the data, as for :func:`trueup.attack`.
+        eps: With ``model``, the radius of the ``robustness`` check, likewise.
+        trust: Open a model file that can run code.
         checks: The checks to run; all by default.
         seed: Seeds the folds and samples. A run repeats exactly.
         decimal: The decimal mark of a text file, where it cannot be told.
@@ -83,6 +91,9 @@ def audit(
         [np.int64(9), np.True_, np.int64(4)]
     """
     names = _check_names(checks)
+    if eps is not None and model is None:
+        raise InputError("--eps needs a model to attack. Name it with --model.")
+    threat = None if eps is None else Threat.of(eps, seed=seed)
     dataset = read_dataset(
         data,
         label,
@@ -99,12 +110,21 @@ def audit(
         encoding=encoding,
         exact_labels=exact_labels,
     )
-    evidence = Evidence(dataset, encoder=encoder_name(dataset, encoder), seed=seed)
+    evidence = Evidence(
+        dataset,
+        encoder=encoder_name(dataset, encoder),
+        seed=seed,
+        model=model,
+        trust=trust,
+        threat=threat,
+    )
     results = {}
     with progress_bar("Running checks", len(names)) as advance:
-        for name in names:
-            results[name] = _run_check(name, evidence)
+        # A model that does not fit the data is refused before the long work on the data.
+        for name in sorted(names, key=lambda name: name != "robustness"):
+            results[name] = guarded(name, partial(CHECKS[name], evidence))
             advance(1)
+    results = {name: results[name] for name in names}
     skipped_last = sorted(results.items(), key=lambda item: item[1].status == Status.SKIPPED)
     return Report(dict(skipped_last), _rows(dataset, results), _facts(evidence))
 
@@ -120,25 +140,6 @@ def _check_names(checks: str | Iterable[str] | None) -> list[str]:
     if not wanted:
         raise InputError(f"Name at least one check: {', '.join(CHECKS)}.")
     return [name for name in CHECKS if name in wanted]
-
-
-def _run_check(name: str, evidence: Evidence) -> CheckResult:
-    """One check that breaks must neither stop the others nor look like a pass."""
-    try:
-        return CHECKS[name](evidence)
-    except InputError:
-        raise
-    except MissingExtraError as error:
-        return CheckResult(
-            Status.ERROR, "Could not run: an extra is not installed.", actions=[str(error)]
-        )
-    except Exception as error:
-        logging.getLogger("trueup").debug("The %s check broke", name, exc_info=True)
-        return CheckResult(
-            Status.ERROR,
-            f"Could not run: {type(error).__name__}: {error}",
-            actions=[f"Do not count on the {name} check: it could not run."],
-        )
 
 
 def _rows(dataset: Dataset, results: dict[str, CheckResult]) -> pd.DataFrame:

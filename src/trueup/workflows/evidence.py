@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,10 @@ from trueup.numerics.arrays import Flags, Floats, Ints, first_rows, row_chunks
 from trueup.numerics.duplicates import join_pairs, near_pairs, repeats_by_chance, shared_wording
 from trueup.numerics.folds import assign_folds
 from trueup.numerics.neighbours import NeighbourGraph, neighbour_graph
+from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.features import Features, has_content, make_features
 from trueup.workflows.giveaways import find_giveaways
+from trueup.workflows.subject import Subject, bind, open_model
 
 NEEDS_FEATURES = "Needs feature columns, --text, --image or --embeddings."
 
@@ -55,13 +58,25 @@ class Evidence:
         seed: int = 0,
         keep: Iterable[str] = (),
         for_training: bool = False,
+        model: Any = None,
+        trust: bool = False,
+        threat: Threat | None = None,
     ) -> None:
-        """Columns in ``keep`` are never left out, nor are measurements ``for_training``."""
+        """Columns in ``keep`` are never left out, nor are measurements ``for_training``.
+
+        A ``model`` is opened, with or without ``trust``, only if a check asks for it.
+        """
         if not 0 <= seed < 2**31 - 2:
             raise InputError(f"The seed must be from 0 to {2**31 - 3}, not {seed}.")
         self._keep, self._for_training = set(map(name_key, keep)), for_training
         self.dataset, self.encoder, self.seed = dataset, encoder, seed
         self.codes = dataset.labels.codes
+        self.model, self._trust, self.threat = model, trust, threat
+
+    @cached_property
+    def subject(self) -> Subject:
+        """The user's model, bound to the data."""
+        return bind(open_model(self.model, trust=self._trust), self.dataset)
 
     @cached_property
     def usable(self) -> Flags:

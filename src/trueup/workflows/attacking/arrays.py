@@ -133,7 +133,9 @@ class ImageAttacker(VectorAttacker):
         (low, high), change = self._span(before), after - before
         old, new = ((image - low) / (high - low) for image in (before, after))
         magnified = 0.5 + change / (2 * np.abs(change).max() or 1)
-        return {"pictures": [_picture(image[0]) for image in (old, magnified, new)]}
+        size = np.linalg.norm(change.ravel(), np.inf if self.threat.norm == "linf" else 2)
+        pictures = [_picture(image[0]) for image in (old, magnified, new)]
+        return {"pictures": pictures, "size": self._name(float(size))}
 
     def _find_bounds(self) -> Bounds:
         bounds = low, high = self.threat.bounds or (0.0, 1.0)
@@ -155,7 +157,7 @@ class ImageAttacker(VectorAttacker):
     def _name(self, radius: float) -> str:
         levels = self.threat.eps * 255
         in_levels = 0 < levels < 255 and math.isclose(levels, round(levels)) and round(levels) % 51
-        return f"{radius * 255:.4g}/255" if in_levels else super()._name(radius)
+        return f"{radius * 255:.3g}/255" if in_levels else super()._name(radius)
 
 
 def _picture(image: Floats) -> str:

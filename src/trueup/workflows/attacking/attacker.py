@@ -153,7 +153,6 @@ class Attacker(ABC):
                 int(outcome.rows[at]),
                 shorten(names[outcome.truth[at]]),
                 shorten(names[outcome.mistaken[at]]),
-                self.steps[outcome.survived[at]].name,
                 **self.contrast(*(take(x, at - part[:1]) for x in (batch, result.adversarial))),
             )
             for at in _easiest(outcome, part[broken])

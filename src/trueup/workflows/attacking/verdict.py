@@ -66,6 +66,12 @@ def judge_robustness(subject: Subject, threat: Threat) -> CheckResult:
             f"The attack overturned {percent(lost)} of the right answers; they have a broken_at "
             f"in rows.csv. {_REMEDIES[subject.view.form]}"
         )
+    if (weak := _weak_class(outcome, correct, robust, lost)) is not None:
+        own = correct & (outcome.truth == weak)
+        actions.append(
+            f"Look at the class '{shorten(subject.classes[weak])}', where the attack overturned "
+            f"{percent(1 - _mean(robust[own]))} of the right answers."
+        )
     status = Status.FAIL if lost >= _FAILING_LOSS else Status.WARN
     return CheckResult(
         status if actions or doubts else Status.PASS,
@@ -75,6 +81,18 @@ def judge_robustness(subject: Subject, threat: Threat) -> CheckResult:
         _exhibits(attacker, outcome, metrics),
         _columns(attacker, outcome, robust),
     )
+
+
+def _weak_class(outcome: Outcome, correct: Flags, robust: Flags, lost: float) -> int | None:
+    """The class that surely loses most, if that is a tenth and twice what all rows lose."""
+    least_lost = {
+        int(code): _interval(~robust[correct & (outcome.truth == code)])[0]
+        for code in np.unique(outcome.truth[correct])
+    }
+    weak = {
+        code: share for code, share in least_lost.items() if share >= max(_WARNING_LOSS, 2 * lost)
+    }
+    return max(weak, key=weak.__getitem__, default=None)
 
 
 def _doubts(
@@ -156,12 +174,14 @@ def _exhibits(attacker: Attacker, outcome: Outcome, metrics: dict[str, Any]) -> 
             f"{found['robust_accuracy']:.0%} of {found['rows']:,} "
             f"({found['clean_accuracy']:.0%} untouched)",
         )
-        for name, found in weakest[:_CLASSES_SHOWN]
+        for name, found in sorted(
+            weakest[:_CLASSES_SHOWN], key=lambda item: item[1]["robust_accuracy"]
+        )
     ]
     which = "by class" if len(bars) == len(weakest) else "of the weakest classes"
     exhibits: list[Exhibit] = [
         Curve("Accuracy as the attacker's budget grows, with 95% intervals", points),
-        Bars(f"Accuracy under attack, {which}", bars),
+        Bars(f"Accuracy under attack, {which}", bars, full=1),
     ]
     if outcome.examples:
         exhibits.append(Contrasts("Some of the rows that broke most easily", outcome.examples))
@@ -187,7 +207,7 @@ def _exhibits(attacker: Attacker, outcome: Outcome, metrics: dict[str, Any]) -> 
     ]
     return [
         *exhibits,
-        Listing("What was seen and done", ["About", ""], story),
+        Listing("What was seen and done", ["About", "Detail"], story),
         *attacker.listings(),
     ]
 

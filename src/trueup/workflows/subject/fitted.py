@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -60,8 +61,10 @@ def _table(model: Model, encoder: TableEncoder, dataset: Dataset) -> View:
         }
     )
 
+    readers = {name: _reader(frame[name], kinds[name]) for name in names}
+
     def logits(batch: pd.DataFrame) -> Floats:
-        table = encoder.encode([_read(batch[name], kinds[name]) for name in names])
+        table = encoder.encode([read(batch[name]) for name, read in readers.items()])
         return _logits(model, Encoded(dataset, table.points, table))
 
     def decide(batch: pd.DataFrame) -> Ints:
@@ -71,13 +74,22 @@ def _table(model: Model, encoder: TableEncoder, dataset: Dataset) -> View:
     return View("table", frame, {"": lambda _: Predictor(logits, model.classes, decide)}, kinds)
 
 
-def _read(cells: pd.Series, kind: Kind) -> Column:
-    """Convert a column in which few values repeat many times."""
+def _reader(known: pd.Series, kind: Kind) -> Callable[[pd.Series], Column]:
+    """Converts batches of a column; the cells in ``known`` are converted only once."""
+    name = str(known.name)
     if kind == Kind.NUMBER:
-        return Column(str(cells.name), kind, cells.astype("float64"))
-    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    column = read_column(pd.Series(distinct, name=cells.name), kind)
-    return replace(column, values=column.values.take(codes))
+        return lambda cells: Column(name, kind, cells.astype("float64"))
+    distinct = pd.Index(known.unique())
+    column = read_column(pd.Series(distinct, name=name), kind)
+
+    def read(cells: pd.Series) -> Column:
+        codes, present = pd.factorize(cells, use_na_sentinel=False)
+        positions = distinct.get_indexer(pd.Index(present))
+        if (positions < 0).any():
+            return read_column(cells, kind)
+        return replace(column, values=column.values.take(positions[codes]))
+
+    return read
 
 
 def _embeddings(model: Model, scaler: VectorScaler, dataset: Dataset) -> View:
