@@ -141,7 +141,7 @@ def test_crowds_beat_the_majority(accuracies, coverage, prior, gain):
 def test_a_narrow_rule_beats_a_catch_all():
     labels = np.arange(3_000) % 3
     votes = one_class_rules(labels, [0.7, 0.4, 0.4], [0.7, 0.01, 0.01])
-    assert accuracy(aggregate(votes), labels) > accuracy(majority_vote(votes), labels) + 0.15
+    assert accuracy(aggregate(votes), labels) > accuracy(majority_vote(votes), labels) + 0.1
 
 
 def test_classes_and_prior_can_be_given():

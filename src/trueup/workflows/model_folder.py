@@ -17,7 +17,8 @@ import safetensors.numpy
 
 from trueup.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 only added kinds of record and optional fields, so version 1 reads as it is."""
 
 Record = TypeVar("Record")
 
