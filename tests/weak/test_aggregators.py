@@ -192,3 +192,22 @@ def test_a_million_rows_by_100_sources_add_little_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e9
+
+
+@pytest.mark.parametrize("blank", [0.05, 0.3])
+def test_copies_that_skip_different_rows_still_count_once(blank):
+    votes, labels = crowd(2_000, [0.9, 0.9, 0.6])
+    votes = votes[:, [0, 1] + [2] * 6]
+    votes[:, 2:][np.random.default_rng(0).random((2_000, 6)) < blank] = -1
+    assert accuracy(aggregate(votes), labels) > 0.88
+
+
+def test_good_workers_are_not_taken_for_copies():
+    votes, _ = crowd(100, [0.95] * 30, 0.8)
+    assert aggregate(votes).copies.tolist() == list(range(30))
+
+
+def test_numbers_can_be_named_and_the_prior_binds_by_name():
+    result = aggregate(np.array([[1], [-1]]), "spam,ham", prior={"ham": 3, "spam": 1})
+    assert result.labels[0] == "ham"
+    assert result.probs[1] == pytest.approx([0.25, 0.75])

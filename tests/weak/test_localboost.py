@@ -100,7 +100,7 @@ def test_any_learner_and_any_labels(learner, form):
 
 def test_rows_and_votes_must_line_up():
     (x, votes, *clean), *_ = task()
-    with pytest.raises(InputError, match="899 rows of features and 900 of votes"):
+    with pytest.raises(InputError, match="900 rows of votes for 899 rows"):
         LocalBoost().fit(x[1:], votes, *clean)
 
 

@@ -140,3 +140,71 @@ def test_a_class_that_a_few_labels_miss_is_accepted_unless_the_classes_are_liste
     assert read_dataset(data, "y", votes="lf_*").labels.classes == ["Ham", "spam"]
     with pytest.raises(InputError, match="unknown class, 'spam'"):
         read_dataset(data, "y", votes="lf_*", classes="ham,eggs")
+
+
+@pytest.mark.parametrize("minus_one", ["\u22121", "(1)", "1-", "-1,0", "\uff0d\uff11"])
+def test_minus_one_abstains_however_it_is_written(minus_one):
+    wide((minus_one, "0", "1")).to_csv("votes.csv", sep=";", index=False)
+    assert np.array_equal(read_votes("votes.csv").to_matrix(), MATRIX)
+
+
+def test_a_row_without_votes_keeps_its_place_in_a_file_of_votes():
+    wide((None, "a", "b"))[:18].to_csv("votes.csv", index=False)
+    for votes in ("votes.csv", "lf_*"):
+        assert np.array_equal(read_dataset("votes.csv", votes=votes).votes.to_matrix(), MATRIX[:18])
+    np.savetxt("bare.csv", MATRIX, "%d", ",")
+    with pytest.raises(InputError, match="Add a line of source names"):
+        read_votes("bare.csv")
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (["item", "worker", "answer", "label"], "label could be in any of 'answer', 'label'"),
+        (["text_id", "rater", "label", "id"], "item could be in any of 'text_id', 'id'"),
+    ],
+)
+def test_a_long_table_s_columns_are_not_guessed(columns, message):
+    with pytest.raises(InputError, match=message):
+        read_votes(pd.DataFrame([[0, 1, 0, 1], [1, 1, 1, 0]], columns=columns))
+
+
+def test_a_long_table_can_hold_the_texts_too():
+    long = pd.DataFrame({"item": [5, 4, 5], "worker": [1, 1, 2], "label": [0, 1, 1]})
+    long = long.assign(text=["five", "four", "five"], seconds=[3, 4, 5])
+    assert read_dataset(long, text="text", votes=long).texts.tolist() == ["five", "four"]
+
+
+def test_items_must_number_an_array_s_rows_from_zero():
+    long = pd.DataFrame({"item": [2, 0, 1], "worker": 0, "label": [1, 0, 0]})
+    assert read_dataset(np.eye(3), votes=long).votes.to_matrix().tolist() == [[0], [0], [1]]
+    with pytest.raises(InputError, match="row numbers from 0 to 2, which '3' is not"):
+        read_dataset(np.eye(3), votes=long.assign(item=[3, 1, 2]))
+
+
+def test_rows_behave_as_snorkel_s_do_and_numbers_stay_numbers():
+    def shout(row):
+        row.items = row.items.upper()
+        return 2 if row["items"] == "A" else -1
+
+    votes = apply_rules([shout], pd.DataFrame({"items": ["a", "b"]}, index=[7, 3]))
+    assert votes.to_matrix().tolist() == [[2], [-1]]
+    assert aggregate(votes).labels[7] == 2
+
+
+def test_an_ignored_source_is_left_out():
+    assert read_dataset(wide(), votes="lf_*", ignore="lf_b").votes.sources == ["lf_a", "lf_c"]
+
+
+def test_slips_among_classes():
+    def classes(cells, labels):
+        data = wide(cells).assign(y=pd.Series(labels, dtype=object))
+        return read_dataset(data, "y", votes="lf_*").labels.classes
+
+    with pytest.raises(InputError, match="count from another number"):
+        classes((-1, 0, 1), [1, 2])
+    with pytest.raises(InputError, match="To abstain, leave the cell empty"):
+        classes((None, "ham", "unsure"), ["ham", "spam"])
+    with pytest.raises(InputError, match="label 'spma' has no votes"):
+        classes((None, "ham", "spam"), ["ham", "spam"] * 3 + ["spma"])
+    assert "card lost" in classes((None, "fee", "card lost"), ["fee", "card cost", "rate"])

@@ -143,7 +143,7 @@ def test_the_commands(cli):
     ("options", "message"),
     [
         ({"label": "kind"}, "Every row has a label"),
-        ({"method": "together"}, "needs trusted rows"),
+        ({"method": "together", "ignore": "kind"}, "needs trusted rows"),
         ({"method": "prune"}, "is for labels"),
         ({"label": "kind", "clean": table(9)}, "under 10 different trusted rows"),
         ({"label": "kind", "clean": table(200)}, "Only 0 rows have a vote"),
@@ -177,3 +177,28 @@ def test_the_check_finds_the_region_without_votes():
     assert {place[row] for gap in gaps for row in gap["examples"]} == {2}
     assert sum(gap["rows"] for gap in gaps) == pytest.approx(500, abs=30)
     assert np.mean(place[report.rows["label_next"]] == 2) > 0.5
+
+
+def test_near_copies_among_the_clean_rows_share_a_fold():
+    random = np.random.default_rng(0)
+    x, labels = random.normal(size=(460, 100)), random.integers(2, size=460)
+    near = x[400:].repeat(3, axis=0) + random.normal(0, 0.02, (180, 100))
+    model = trueup.fit(
+        x[:400], votes=crowd(400, [0.8] * 3)[0], clean=(near, labels[400:].repeat(3))
+    )
+    assert max(scores(model).values()) < 0.7
+
+
+def test_a_column_that_holds_the_answer_is_left_out_or_named():
+    frame = table(500).assign(outcome=lambda rows: rows["kind"].str.upper().str[::-1])
+    model = trueup.fit(frame[:400], "kind", votes="lf_*", clean=frame[400:], method="aggregate")
+    assert model.verification.left_out == ["outcome"]
+    assert len(model.predict(frame[list("abcd")])) == 500
+    with pytest.raises(InputError, match="'kind' holds the classes"):
+        trueup.fit(frame, votes="lf_*")
+
+
+def test_the_check_fails_when_a_few_labels_contradict_the_consensus():
+    votes, labels = crowd(500, [0.9] * 3)
+    given = pd.Series(1 - labels[:15]).reindex(range(500))
+    assert trueup.audit(None, given, votes=votes).checks["votes"].status == "fail"

@@ -17,8 +17,8 @@ _TOTALS = r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?"
 
 def find_table(
     grid: pd.DataFrame, label: str | None, source: str
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return the data under its header, and a note for each line that was left out.
+) -> tuple[pd.DataFrame, list[str], list[int]]:
+    """Return the data under its header, notes on what was left out, and where empty rows were.
 
     Args:
         grid: Text cells, with lines numbered from 0 by the index.
@@ -28,6 +28,7 @@ def find_table(
     filled = grid.apply(lambda cells: cells.str.strip() != "")
     fence = grid.iloc[:, 0].str.fullmatch(r"```\w*") & (filled.sum(axis=1) == 1)
     filled = filled[filled.any(axis=1) & ~fence]
+    empty = grid.index.difference(filled.index).difference(grid.index[fence])
     if filled.empty:
         raise InputError(f"{source} is empty.")
     grid = grid.loc[filled.index]
@@ -54,7 +55,8 @@ def find_table(
     if len(body) > 2 and _holds_totals(body, label):
         notes.append(f"Skipped line {body.index[-1] + 1}, which holds totals.")
         body = body.iloc[:-1]
-    return body.reset_index(drop=True), notes
+    empty = empty[empty > grid.index[at]]
+    return body.reset_index(drop=True), notes, body.index.union(empty).get_indexer(empty).tolist()
 
 
 def header_of(grid: pd.DataFrame) -> list[str]:

@@ -27,7 +27,9 @@ from trueup.data.labels import Labels, no_labels, number_labels, read_labels
 from trueup.data.matrices import as_array, load_arrays, read_matrix
 from trueup.data.probabilities import read_probabilities
 from trueup.data.tables import Table, is_frame, read_table, table_from_frame, without_columns
-from trueup.data.with_votes import split_off_votes, with_votes
+from trueup.data.vote_classes import Classes
+from trueup.data.vote_tables import read_votes
+from trueup.data.with_votes import same_source, split_off_votes, with_votes
 from trueup.errors import InputError, listed, unknown_name
 
 UNLABELLED: Any = object()
@@ -48,7 +50,7 @@ def read_dataset(
     embeddings: Any = None,
     probs: Any = None,
     votes: Any = None,
-    classes: Iterable[Any] | None = None,
+    classes: Classes = None,
     withhold: str | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
@@ -87,7 +89,8 @@ def read_dataset(
         table = replace(table, decimal=decimal or table.decimal)
         table = without_columns(table, [withhold] if withhold else [])
         if votes is not None:
-            table, votes = split_off_votes(table, path, votes, label, encoding, exact_labels)
+            others = [label if isinstance(label, str) else "", *(name for name, _ in named)]
+            table, votes = split_off_votes(table, data, votes, others, encoding, exact_labels)
             label = UNLABELLED if label is None else label
         rest = Kind.UNUSED if only_named or text or image else None
         dataset = _from_table(table, path, label, named, read, rest)
@@ -98,6 +101,10 @@ def read_dataset(
             dataset = replace(dataset, ids=table.frame[table.resolve(id)])
     elif named and not only_named:
         raise InputError(f"Only a table has columns, so there is none named '{named[0][0]}'.")
+    elif votes is not None and (data is None or same_source(data, votes)):
+        votes = read_votes(votes, exact_labels=exact_labels)
+        labels = _given_labels(UNLABELLED if optional else label, len(votes), read)
+        dataset = Dataset(path.name if path else "votes", labels, ids=votes.items)
     elif path and path.is_dir():
         dataset = _from_folder(path, UNLABELLED if optional else label, read)
     else:

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from trueup.data.layout import unique_names
 from trueup.data.tables import Table, is_frame, table_from_frame
-from trueup.data.vote_tables import wide_votes
+from trueup.data.vote_tables import as_numbered, wide_votes
 from trueup.data.votes import Votes
 from trueup.errors import InputError
 
 Rule: TypeAlias = Callable[[Any], Any]
 
 
-class _Row(dict[str, Any]):
+class _Row(SimpleNamespace):
     """Cells by key or attribute, as in a Series, at a fraction of its cost."""
 
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name] if name in vars(self) else self.__getattr__(name)
+
+    def __setitem__(self, name: str, cell: Any) -> None:
+        vars(self)[name] = cell
+
+    def __contains__(self, name: str) -> bool:
+        return name in vars(self)
+
     def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"there is no column named '{name}'") from None
+        raise AttributeError(f"there is no column named '{name}'")
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return vars(self).get(name, default)
 
 
 def apply_rules(rules: Iterable[Rule] | Mapping[str, Rule], frame: Any) -> Votes:
@@ -52,9 +63,10 @@ def apply_rules(rules: Iterable[Rule] | Mapping[str, Rule], frame: Any) -> Votes
         rules = dict(zip(unique_names(names), rules, strict=True))
     if not rules:
         raise InputError("Give at least one labelling function.")
-    rows = table_from_frame(frame).frame.to_dict("records", into=_Row)
+    rows = [_Row(**cells) for cells in table_from_frame(frame).frame.to_dict("records")]  # type: ignore[misc]
     columns = {name: _apply(name, rule, rows) for name, rule in rules.items()}
-    return wide_votes(Table(pd.DataFrame(columns)))
+    votes = as_numbered(wide_votes(Table(pd.DataFrame(columns))))
+    return replace(votes, index=getattr(frame, "index", None))
 
 
 def _apply(name: str, rule: Rule, rows: list[Any]) -> pd.Series:

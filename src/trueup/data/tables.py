@@ -29,12 +29,20 @@ class Table:
         from_text: Whether every cell is text because the format has no types.
         decimal: The decimal mark, where a column could be read with either.
         notes: What was left out, and why.
+        empty: The row numbers that the file's empty rows would have had.
     """
 
     frame: pd.DataFrame
     from_text: bool = False
     decimal: str | None = "."
     notes: list[str] = field(default_factory=list)
+    empty: list[int] = field(default_factory=list)
+
+    def with_empty_rows(self) -> Table:
+        """Put those rows back, for a table in which an empty row means something."""
+        rows = pd.RangeIndex(len(self.frame) + len(self.empty))
+        frame = self.frame.set_axis(rows.difference(self.empty)).reindex(rows, fill_value="")
+        return replace(self, frame=frame, empty=[])
 
     def resolve(self, name: object) -> str:
         """The column that the user means by ``name``, whatever its letter case."""
@@ -86,12 +94,12 @@ def read_table(path: Path, label: str | None = None, encoding: str = "utf-8-sig"
 
 def _read_delimited(path: Path, label: str | None, encoding: str) -> Table:
     grid, separator = read_grid(path, encoding)
-    frame, notes = find_table(grid, label, str(path))
+    frame, notes, empty = find_table(grid, label, str(path))
     samples = (sample_cells(frame[name]) for name in frame.columns)
     if separator == ",":  # the mark is then a point, unless a quoted cell shows otherwise
         with_commas = (tidy(cells) for cells in samples if cells.str.contains(",").any())
-        return Table(frame, True, common_decimal_mark(with_commas) or ".", notes)
-    return Table(frame, True, common_decimal_mark(map(tidy, samples)), notes)
+        return Table(frame, True, common_decimal_mark(with_commas) or ".", notes, empty)
+    return Table(frame, True, common_decimal_mark(map(tidy, samples)), notes, empty)
 
 
 def _read_excel(path: Path, label: str | None, encoding: str) -> Table:
@@ -115,8 +123,8 @@ def _read_excel(path: Path, label: str | None, encoding: str) -> Table:
             "Save the one to audit as a file of its own."
         )
     sheet = next(iter(naming or grids))
-    frame, notes = find_table(grids[sheet], label, str(path))
-    return Table(frame, True, ".", [f"Read the sheet '{sheet}'."] * (len(grids) > 1) + notes)
+    frame, notes, empty = find_table(grids[sheet], label, str(path))
+    return Table(frame, True, ".", [f"Read the sheet '{sheet}'."] * (len(grids) > 1) + notes, empty)
 
 
 def _read_parquet(path: Path, label: str | None, encoding: str) -> Table:

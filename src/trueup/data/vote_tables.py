@@ -14,22 +14,23 @@ import numpy as np
 import pandas as pd
 
 from trueup.data import limits
-from trueup.data.cells import merge_spellings, name_key, spelling_key, tidy
+from trueup.data.cells import merge_spellings, name_key, spelling_key, tidy, without_blanks
 from trueup.data.labels import number_labels
 from trueup.data.matrices import as_array, load_arrays, only_matrix
+from trueup.data.numbers import parse_numbers
 from trueup.data.tables import Table, is_frame, read_table, table_from_frame
 from trueup.data.votes import ABSTAIN, Votes
 from trueup.errors import InputError, listed
 from trueup.numerics.arrays import Ints
 
 _ABSTENTIONS = frozenset({"-1", "abstain"})
-_WHOLE = re.compile(r"(-?\d+)[.,]0+")
-_NO_CLASS = re.compile(r"-\d+|-?\d*[.,]\d+|-?inf")
-_LONG_COLUMNS = {
-    "item": ("item", "task", "question", "example", "sample", "row", "image", "id"),
-    "worker": ("worker", "annotator", "rater", "labeler", "labeller", "source", "rule", "user"),
-    "label": ("label", "vote", "answer", "response", "annotation", "class"),
+_ROLES = {
+    "item": ("item", "task", "question", "example", "sample", "doc", "document", "row", "id"),
+    "worker": ("worker", "annotator", "rater", "coder", "labeler", "labeller", "source", "user"),
+    "label": ("label", "vote", "answer", "response", "annotation", "category", "class"),
 }
+_FEWEST_VOTES = 5
+_MOST_PRIVATE_CLASSES = 20
 
 
 def read_votes(source: Any, *, encoding: str = "utf-8-sig", exact_labels: bool = False) -> Votes:
@@ -55,7 +56,8 @@ def read_votes(source: Any, *, encoding: str = "utf-8-sig", exact_labels: bool =
         source = only_matrix(load_arrays(path), path)
     if isinstance(source, dict) or is_frame(source):
         frame = pd.DataFrame(source) if isinstance(source, dict) else source
-        return table_votes(table_from_frame(frame), exact_labels)
+        votes = table_votes(table_from_frame(frame), exact_labels)
+        return replace(votes, index=getattr(frame, "index", None)) if votes.items is None else votes
     if hasattr(source, "toarray"):
         raise InputError(
             "In a sparse matrix of votes, 0 could be class 0 or an abstention. Pass a dense "
@@ -65,12 +67,32 @@ def read_votes(source: Any, *, encoding: str = "utf-8-sig", exact_labels: bool =
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(f"The votes must have shape (rows, sources), not {matrix.shape}.")
     limits.within(len(matrix), limits.ROWS, "rows")
+    if matrix.dtype.kind == "u" and matrix.max() == np.iinfo(matrix.dtype).max:
+        raise InputError(f"The votes are {matrix.dtype}, in which -1 has become {matrix.max()}.")
     if matrix.dtype.kind in "iu":
         return Votes.from_matrix(matrix)
-    votes = wide_votes(Table(pd.DataFrame(matrix, copy=False)), exact=exact_labels)
-    if all(isinstance(name, int) for name in votes.classes):  # numbered, as integers would be
-        limits.within(classes := max(1, *votes.classes) + 1, limits.CLASSES, "classes", "")
-        return votes.among(list(range(classes)), np.array(votes.classes, int))
+    return as_numbered(wide_votes(Table(pd.DataFrame(matrix, copy=False)), exact=exact_labels))
+
+
+def as_numbered(votes: Votes) -> Votes:
+    """If the classes are numbers, make each its own column, as they are in a label matrix."""
+    if not all(type(name) is int for name in votes.classes) or max(votes.classes) >= limits.CLASSES:
+        return votes
+    return votes.among(list(range(max(1, *votes.classes) + 1)), np.array(votes.classes))
+
+
+def by_row_number(votes: Votes, rows: int) -> Votes:
+    """Line up votes with rows that have no ids. The items of a long table must number them."""
+    if votes.items is not None:
+        numbers = pd.Index(np.arange(rows).astype(str)).get_indexer(pd.Index(id_text(votes.items)))
+        if (numbers < 0).any():
+            raise InputError(
+                f"The rows have no ids, so the items of the votes must be row numbers from 0 to "
+                f"{rows - 1}, which {listed(votes.items[numbers < 0], 3)} is not."
+            )
+        return votes.take(pd.Index(numbers).get_indexer(pd.RangeIndex(rows)))
+    if len(votes) != rows:
+        raise InputError(f"There are {len(votes):,} rows of votes for {rows:,} rows.")
     return votes
 
 
@@ -112,19 +134,44 @@ def table_votes(table: Table, exact: bool) -> Votes:
     """The votes of a table that holds nothing else, be it long or wide."""
     if not len(table.frame):
         raise InputError("The table of votes has no rows.")
-    keys = {re.sub(r"[ _-]?id$", "", name_key(n)) or "id": n for n in table.frame.columns}
-    roles = {
-        role: next((keys[name] for name in names if name in keys), None)
-        for role, names in _LONG_COLUMNS.items()
-    }
-    if all(roles.values()):
-        return _long_votes(table, [str(name) for name in roles.values()], exact)
-    if roles["item"] or roles["worker"]:
+    if names := long_columns(table):
+        return _long_votes(table, names, exact)
+    header = list(table.frame.columns)
+    if table.from_text and any(re.match(r"-1|[\d.e+]+ \(\d+\)$", name) for name in header):
+        raise InputError("The first line of the votes holds votes. Add a line of source names.")
+    votes = wide_votes(table.with_empty_rows(), exact=exact)
+    private = np.bincount(votes.choice)[votes.choice] == 1
+    if len(header) == 3 and private.sum() > _MOST_PRIVATE_CLASSES:
+        raise InputError(
+            f"The columns {listed(header)} do not look like three sources. If there is one vote a "
+            "line, name them 'item', 'worker' and 'label'."
+        )
+    return votes
+
+
+def long_columns(table: Table) -> list[str]:
+    """The columns of item, worker and label; none if the table is wide."""
+    found: dict[str, list[str]] = {role: [] for role in _ROLES}
+    for name in table.frame.columns:
+        stem = re.sub(r"[ _-]?id$", "", key := name_key(name)) or "id"
+        role = next((role for role, names in _ROLES.items() if stem in names), None)
+        if role or re.search(r"[ _-]id$", key):
+            found[role or "item"].append(name)
+    if not (found["item"] or found["worker"]):
+        return []
+    if not all(found.values()):
         raise InputError(
             f"The table of votes has the columns {listed(table.frame.columns, 10)}. It needs "
             "'item', 'worker' and 'label', or else nothing but a column for each source."
         )
-    return wide_votes(table, exact=exact)
+    for role, names in found.items():
+        # 'label' settles nothing: beside 'answer' it is often the true class.
+        found[role] = [name for name in names if name_key(name) == role != "label"] or names
+        if len(found[role]) > 1:
+            raise InputError(
+                f"Each vote's {role} could be in any of {listed(names)}. Rename the others."
+            )
+    return [names[0] for names in found.values()]
 
 
 def _long_votes(table: Table, names: list[str], exact: bool) -> Votes:
@@ -146,7 +193,7 @@ def _long_votes(table: Table, names: list[str], exact: bool) -> Votes:
 
 def id_text(ids: pd.Series) -> pd.Series:
     """Ids as text, so that 7, 7.0 and " 7" name one item."""
-    return tidy(ids).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    return without_blanks(tidy(ids)).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
 
 
 def _distinct(column: pd.Series) -> tuple[Ints, list[Any]]:
@@ -165,20 +212,31 @@ def _classes(
     cells: list[Any], counts: list[int], owners: Sequence[Any], table: Table, exact: bool
 ) -> tuple[Ints, list[Any]]:
     """Each distinct cell's class number, or -1 if it abstains; and the classes."""
-    cleaned: list[Any] = []
-    for cell, owner in zip(cells, owners, strict=True):
-        whole = _WHOLE.fullmatch(str(cell).strip())
-        key = spelling_key(whole[1] if whole else str(cell))
-        if key not in _ABSTENTIONS and _NO_CLASS.fullmatch(key):
-            raise InputError(
-                f"Source '{owner}' votes for {cell}. A vote is a class name or a class number "
-                "from 0; -1 or an empty cell abstains."
-            )
-        cleaned.append(None if key in _ABSTENTIONS else int(key) if whole else cell)
-    if not (merge_spellings(pd.Series(cleaned, dtype=object), exact=exact).codes >= 0).any():
+    values, cast = pd.Series(cells, dtype=object), np.array(counts)
+    text = without_blanks(tidy(values))
+    values = values.mask(text.map(spelling_key, na_action="ignore").isin(_ABSTENTIONS))
+    numeric = (
+        text.str.fullmatch(r"[-(\u2212\u2013]?([\d.,]+|inf)[-)]?").fillna(False).to_numpy(bool)
+    )
+    numbers = parse_numbers(text.where(numeric), table.decimal or ".").to_numpy()
+    named = ~numeric & (merge_spellings(values, exact=exact).codes >= 0)
+    refused = numeric & ~np.isin(numbers, np.append(numbers[numbers >= 0].round(), ABSTAIN))
+    refused |= np.isinf(numbers)
+    if (numbers >= 0).any() and cast[named].sum() < _FEWEST_VOTES:  # a stray word among numbers
+        refused |= named
+    for at in np.flatnonzero(refused):
+        raise InputError(
+            f"Source '{owners[at]}' votes for {cells[at]}. A vote is a class name or a class "
+            "number from 0; -1 or an empty cell abstains."
+        )
+    if not (named.any() or (numbers >= 0).any()):
         raise InputError("There are no votes: every source abstains on every row.")
+    for at in np.flatnonzero(numeric):
+        if numbers[at] == ABSTAIN:
+            values[at] = None
+        elif not text[at].isdecimal():  # 1.0 is 1, but 007 may be a name
+            values[at] = int(numbers[at])
     # Repeated roughly as often as they occur, so that the commonest spelling names each class.
-    repeats = 1 + np.array(counts) * 10_000 // sum(counts)
-    values = pd.Series(cleaned, dtype=object).repeat(repeats)
-    labels = number_labels(values, from_text=table.from_text, exact=exact)
+    repeats = 1 + cast * 10_000 // cast.sum()
+    labels = number_labels(values.repeat(repeats), from_text=table.from_text, exact=exact)
     return labels.codes[repeats.cumsum() - 1], labels.classes

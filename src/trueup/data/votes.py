@@ -35,6 +35,8 @@ class Votes:
         sources: The names of the rules or workers.
         classes: The labels, as typed.
         items: The name of each row, if the votes came from a long table.
+        index: The index of the frame, if they came from a wide one.
+        unplaced: How many items with votes were not among the rows of the data.
     """
 
     starts: Ints
@@ -45,6 +47,8 @@ class Votes:
     sources: Sequence[Any]
     classes: list[Any]
     items: pd.Series | None = None
+    index: pd.Index | None = None
+    unplaced: int = 0
 
     @classmethod
     def from_matrix(
@@ -151,7 +155,7 @@ class Votes:
             (self.starts[rows] - starts[:-1]).repeat(sizes) + np.arange(starts[-1])
         ]
         counts = np.bincount(ballots, minlength=len(self.voter))
-        return replace(self, starts=starts, ballots=ballots, counts=counts, items=None)
+        return replace(self, starts=starts, ballots=ballots, counts=counts, items=None, index=None)
 
     def among(self, classes: list[Any], positions: Ints) -> Votes:
         """The same votes, where each class has moved to its position in another list."""

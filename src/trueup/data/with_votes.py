@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from trueup.data.cells import name_key
@@ -16,40 +15,71 @@ from trueup.data.columns import Kind, read_column
 from trueup.data.dataset import Dataset
 from trueup.data.rules import apply_rules
 from trueup.data.tables import Table, without_columns
-from trueup.data.vote_classes import share_classes
-from trueup.data.vote_tables import id_text, matching_columns, read_votes, table_votes, wide_votes
+from trueup.data.vote_classes import Classes, share_classes
+from trueup.data.vote_tables import (
+    by_row_number,
+    id_text,
+    long_columns,
+    matching_columns,
+    read_votes,
+    table_votes,
+    wide_votes,
+)
 from trueup.data.votes import Votes
 from trueup.errors import InputError, listed
 
 
 def split_off_votes(
-    table: Table, path: Path | None, given: Any, label: Any, encoding: str, exact: bool
+    table: Table, data: Any, given: Any, others: list[str], encoding: str, exact: bool
 ) -> tuple[Table, Votes]:
     """Read the votes that go with a table, and take their columns out of it.
 
-    If the table is itself the file of votes, what is left of it is a row for each item.
+    Args:
+        table: As read from ``data``. If that is also the source of votes, what is left of it is a
+            row for each item.
+        data: The user's DATA.
+        given: The user's ``votes``.
+        others: Columns that another option names, and that no pattern should match.
+        encoding: Of a file of votes.
+        exact: Whether to keep spellings apart.
     """
     given = _single(given)
-    if _is_file(given):
-        if path is None or not path.samefile(given):
-            return table, read_votes(given, encoding=encoding, exact_labels=exact)
+    if same_source(data, given):
         votes = table_votes(table, exact)
-        frame = table.frame[[]] if votes.items is None else votes.items.to_frame()
-        return replace(table, frame=frame), votes
-
-    unlabelled = without_columns(table, [label] if isinstance(label, str) else [])
+        return replace(table, frame=_of_items(table, len(votes))), votes
     members = list(given.values()) if isinstance(given, Mapping) else given
     if isinstance(members, list | tuple) and members and all(map(callable, members)):
-        return table, apply_rules(given, _typed(unlabelled))
+        return table, apply_rules(given, _typed(without_columns(table, others[:1])))
     if isinstance(members, list | tuple) and members and all(isinstance(m, str) for m in members):
-        names = matching_columns(unlabelled, members)
+        names = matching_columns(without_columns(table, others), members)
+        if len(names) == table.frame.shape[1]:
+            table = table.with_empty_rows()
         votes = wide_votes(replace(table, frame=table.frame[names]), exact=exact)
         return replace(table, frame=table.frame.drop(columns=names)), votes
-    return table, read_votes(given, exact_labels=exact)
+    return table, read_votes(given, encoding=encoding, exact_labels=exact)
+
+
+def same_source(data: Any, given: Any) -> bool:
+    """Whether the votes are the very object or file that is the data."""
+    given = _single(given)
+    files = _is_file(data) and _is_file(given) and all(map(os.path.exists, (data, given)))
+    return given is data or (files and Path(data).samefile(given))
+
+
+def _of_items(table: Table, rows: int) -> pd.DataFrame:
+    """What a table of votes says about its items: the columns that do not vary within one."""
+    if not (names := long_columns(table)):
+        return pd.DataFrame(index=range(rows))
+    items = id_text(table.frame[names[0]])
+    others = table.frame.drop(columns=names)
+    steady = others.columns[others.astype("str").groupby(items).nunique().max() <= 1]
+    return table.frame.loc[items.notna() & ~items.duplicated(), [names[0], *steady]].reset_index(
+        drop=True
+    )
 
 
 def with_votes(
-    dataset: Dataset, given: Any, classes: Iterable[Any] | None, encoding: str, exact: bool
+    dataset: Dataset, given: Any, classes: Classes, encoding: str, exact: bool
 ) -> Dataset:
     """The data set with a row of votes for each of its rows, and one list of classes."""
     given = _single(given)
@@ -59,25 +89,17 @@ def with_votes(
             f"votes is named {listed(given)}."
         )
     votes = read_votes(given, encoding=encoding, exact_labels=exact)
-    if votes.items is not None:
+    if votes.items is not None and (dataset.columns or dataset.ids is not None):
         dataset = _with_ids(dataset, str(votes.items.name))
         votes = _by_item(votes, votes.items, dataset)
-    elif len(votes) != len(dataset):
-        raise InputError(f"There are {len(votes):,} rows of votes for {len(dataset):,} rows.")
+    else:
+        votes = by_row_number(votes, len(dataset))
     if not len(votes.ballots):
         raise InputError("There are no votes: every source abstains on every row.")
     votes, labels = share_classes(
-        votes, dataset.labels, parse_classes(classes), complete=-1 not in dataset.labels.codes
+        votes, dataset.labels, classes, complete=-1 not in dataset.labels.codes
     )
     return replace(dataset, votes=votes, labels=labels)
-
-
-def parse_classes(classes: str | Iterable[Any] | None) -> list[Any] | None:
-    """``"a, b"`` as ``["a", "b"]``, and ``"0,1"`` as ``[0, 1]``."""
-    if not isinstance(classes, str):
-        return None if classes is None else list(classes)
-    names = [name.strip() for name in classes.split(",") if name.strip()]
-    return list(map(int, names)) if all(map(str.isdecimal, names)) else list(names)
 
 
 def _single(given: Any) -> Any:
@@ -109,12 +131,12 @@ def _with_ids(dataset: Dataset, name: str) -> Dataset:
 
 
 def _by_item(votes: Votes, items: pd.Series, dataset: Dataset) -> Votes:
-    if dataset.ids is None and dataset.columns:
+    if dataset.ids is None:
         raise InputError(
             f"The votes name their rows by '{items.name}'. Name the data's column of those ids "
             "with --id."
         )
-    ids = id_text(pd.Series(np.arange(len(dataset))) if dataset.ids is None else dataset.ids)
+    ids = id_text(dataset.ids)
     position = pd.Index(id_text(items)).get_indexer(pd.Index(ids))
     if (position < 0).all():
         raise InputError(
@@ -123,6 +145,4 @@ def _by_item(votes: Votes, items: pd.Series, dataset: Dataset) -> Votes:
         )
     if (repeated := ids.duplicated().to_numpy() & (position >= 0)).any():
         raise InputError(f"The id '{ids[repeated].iloc[0]}' names more than one row of the data.")
-    if unmatched := len(items) - int((position >= 0).sum()):
-        dataset.notes.append(f"The data lacks {unmatched:,} of the items that have votes.")
-    return votes.take(position)
+    return replace(votes.take(position), unplaced=len(items) - int((position >= 0).sum()))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from trueup.errors import InputError
 from trueup.models.linear import LinearSolver
 from trueup.models.wide import Matrix, Wide
 from trueup.numerics.arrays import Floats
@@ -48,4 +49,6 @@ class LinearHead(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def _matrix(x: Any) -> Matrix:
     if issparse(x):
         return Wide(csr_array(x, dtype=np.float32), np.zeros((x.shape[0], 1), np.float32))
-    return x if isinstance(x, Wide) else np.asarray(x, np.float32)
+    if not isinstance(x, Wide) and not np.isfinite(x := np.asarray(x, np.float32)).all():
+        raise InputError("The linear head needs finite features. Fill in the missing ones.")
+    return x

@@ -127,11 +127,13 @@ class VoteVerification(Verification):
         uncovered: Rows without a vote, which nothing was trained on.
         shared: Rows that were left out because they copy a trusted row.
         lacking: The classes that no trusted row has.
+        unplaced: Items with votes that the data lacks.
     """
 
     uncovered: int
     shared: int
     lacking: list[str]
+    unplaced: int = 0
 
     @property
     def verdict(self) -> str:
@@ -143,12 +145,13 @@ class VoteVerification(Verification):
                 "agrees with the votes. Label a random 100 rows or more, and pass them as --clean."
             )
         if trial.name.startswith("clean"):
-            return "The votes did not clearly help, so the model is of the trusted rows alone."
+            besides = ", with stand-ins for the classes that they lack" * bool(self.lacking)
+            return f"The votes did not clearly help. The model is of the trusted rows{besides}."
         sure = "" if trial.low > 0 else ", which could be chance"
         return (
-            f"'{trial.name}' scored {100 * trial.gain:+.1f} points of {self.metric} against the "
-            f"trusted rows alone (95% interval {100 * trial.low:+.1f} to {100 * trial.high:+.1f})"
-            f"{sure}."
+            f"The model is '{trial.name}'. It scored {100 * trial.gain:+.1f} points of "
+            f"{self.metric} against the trusted rows alone (95% interval "
+            f"{100 * trial.low:+.1f} to {100 * trial.high:+.1f}){sure}."
         )
 
     @property
@@ -164,6 +167,8 @@ class VoteVerification(Verification):
         ]
         if self.uncovered:
             sentences.append(f"No source votes on {count(self.uncovered, 'row')}.")
+        if self.unplaced:
+            sentences.append(f"The data lacks {count(self.unplaced, 'item')} that the votes name.")
         if self.shared:
             sentences.append(
                 f"The data shares {count(self.shared, 'row')} with the trusted set; their votes "

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from trueup.data.vote_classes import Classes
 from trueup.data.votes import Votes
 from trueup.numerics.arrays import Flags, Floats, Ints
 from trueup.numerics.likelihood import row_sums, softmax
@@ -45,9 +45,7 @@ class Aggregation(Consensus):
         return _say(self.votes, self.copies)
 
 
-def aggregate(
-    votes: Any, classes: int | Sequence[Any] | None = None, *, prior: Any = None
-) -> Aggregation:
+def aggregate(votes: Any, classes: Classes = None, *, prior: Any = None) -> Aggregation:
     """Combine the votes of rules, models or crowd workers into class probabilities.
 
     A source that chooses between classes gets a confusion matrix, shrunk towards the crowd's.
@@ -67,7 +65,7 @@ def aggregate(
         ([1, 0, -1], [1.0, 1.0, 0.0])
     """
     votes = as_votes(votes, classes)
-    shares = as_prior(prior, len(votes.classes))
+    shares = as_prior(prior, votes.classes)
     rules, sample = find_rules(votes), fitting_sample(votes)
     if not len(votes.ballots):
         probs = np.tile(shares, (len(votes), 1))

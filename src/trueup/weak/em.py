@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from trueup.data.vote_classes import Classes
 from trueup.data.votes import Votes
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.likelihood import softmax
@@ -55,7 +56,7 @@ def source_totals(votes: Votes) -> Callable[[Floats], Floats]:
 
 def dawid_skene(
     votes: Any,
-    classes: int | Sequence[Any] | None = None,
+    classes: Classes = None,
     *,
     smoothing: float = 0.01,
     steps: int = 200,

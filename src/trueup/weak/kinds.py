@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -35,9 +37,10 @@ def find_rules(votes: Votes) -> Flags:
 def find_copies(votes: Votes, rules: Flags, rows: int) -> Ints:
     """For each source, the first source that it copies; itself if there is none.
 
-    Two sources are copies if they differ under 8% as often as unrelated ones would. Good judges
-    agree nearly as well, so judges must share some 30 votes, and mere near copies stay apart
-    where merging them would leave too few sources to check one another.
+    Two sources are copies if they differ under 8% as often as unrelated ones would: over all rows,
+    or, for judges, surely so on the rows that both vote on. Good judges agree nearly as well, so
+    they must share some 30 votes, and mere near copies stay apart where merging them would leave
+    too few sources to check one another.
 
     Args:
         votes: The votes on the covered rows, or a sample of them.
@@ -48,32 +51,37 @@ def find_copies(votes: Votes, rules: Flags, rows: int) -> Ints:
     if (pairs := int(votes.per_row @ votes.per_row)) > _MOST_PAIRS:
         stride = pairs // _MOST_PAIRS + 1
         votes, rows = votes.take(np.arange(0, len(votes), stride)), rows // stride + 1
-    first, second, agreed = _agreements(votes)
+    row, voter = np.arange(len(votes)).repeat(votes.per_row), votes.voter[votes.ballots]
+    agreeing = _pair_counts(
+        voter, row * len(votes.classes) + votes.choice[votes.ballots], len(alone)
+    )
+    first, second, agreed = alone.repeat(np.diff(agreeing.indptr)), agreeing.indices, agreeing.data
     cast = votes.by_source(votes.counts)
-    differ = cast[first] + cast[second] - 2 * agreed
-    close = np.flatnonzero((first < second) & (differ <= _NEAR_COPY * (differ + 2 * agreed)))
-    if not len(close):
+    close = (first < second) & (2 * agreed > np.maximum(cast[first], cast[second]))
+    if not close.any():
         return alone
 
-    first, second, differ = first[close], second[close], differ[close]
+    first, second, agreed = first[close], second[close], agreed[close]
     by_class = np.zeros((len(alone), len(votes.classes)))
     by_class[votes.voter, votes.choice] = votes.counts
-    chance = cast[first] + cast[second] - 2 * (by_class[first] * by_class[second]).sum(1) / rows
+    alike, total = (by_class[first] * by_class[second]).sum(axis=1), cast[first] + cast[second]
+    differ, chance = total - 2 * agreed, total - 2 * alike / rows
     shown = (rules[first] & rules[second]) | (chance >= min(_FEWEST_DIFFERENCES, rows / 2))
+    near = shown & (differ <= _NEAR_COPY * chance)
+    if not rules.all():
+        complete = len(voter) == len(votes) * len(alone)
+        shared = len(votes) if complete else _pair_counts(voter, row, len(alone))[first, second]
+        disputed, by_chance = shared - agreed, shared * (1 - alike / (cast[first] * cast[second]))
+        near |= disputed + 3 * np.sqrt(disputed + 1) <= _NEAR_COPY * by_chance
+    if not near.any():
+        return alone
     linked = np.column_stack([first, second])
-    groups = join_pairs(alone, linked[shown & (differ <= _NEAR_COPY * chance)])
-    if len(np.unique(groups[cast > 0])) < 3:
-        return join_pairs(alone, linked[shown & (differ == 0)])
-    return groups
+    groups = join_pairs(alone, linked[near])
+    enough = len(np.unique(groups[cast > 0])) >= 3
+    return groups if enough else join_pairs(alone, linked[shown & (differ == 0)])
 
 
-def _agreements(votes: Votes) -> tuple[Ints, Ints, Ints]:
-    """The pairs of sources that ever cast the same vote on a row, and how often they do."""
-    classes, sources = len(votes.classes), len(votes.sources)
-    cell = (np.arange(len(votes)) * classes).repeat(votes.per_row) + votes.choice[votes.ballots]
-    cast = csr_array(
-        (np.ones(len(cell), np.int32), (votes.voter[votes.ballots], cell)),
-        shape=(sources, len(votes) * classes),
-    )
-    together = cast @ cast.T
-    return np.arange(sources).repeat(np.diff(together.indptr)), together.indices, together.data
+def _pair_counts(voter: Ints, cell: Ints, sources: int) -> Any:
+    """Sparse (sources, sources) counts of the cells that both have a vote in."""
+    cast = csr_array((np.ones(len(cell), np.int32), (voter, cell)), (sources, cell.max() + 1))
+    return cast @ cast.T

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from trueup.data.labels import number_labels
 from trueup.data.tables import is_frame
 from trueup.data.vote_classes import share_classes
-from trueup.data.vote_tables import read_votes
+from trueup.data.vote_tables import by_row_number, read_votes
 from trueup.errors import InputError
 from trueup.models.head import LinearHead
 from trueup.models.wide import Wide
@@ -99,25 +99,23 @@ class LocalBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Features are numbers, dense or sparse. Distances are measured on them.
         """
         votes, clean = share_classes(read_votes(votes), number_labels(pd.Series(list(clean_y))))
-        if (clean.codes < 0).any() or np.shape(clean_x)[0] != len(clean.codes):
+        if (clean.codes < 0).any() or np.shape(clean_x)[0] != len(clean.codes) or not clean.classes:
             raise InputError("Every clean row needs one label.")
         return self.prepare(x, votes)._boost(_rows_of(clean_x), clean.codes)
 
     def prepare(self, x: Any, votes: Any) -> Self:
         """The half of :meth:`fit` that needs no clean rows, to share between folds of them."""
-        consensus, x = aggregate(votes), _rows_of(x)
-        if x.shape[0] != len(consensus.votes) or not consensus.covered.any():
-            raise InputError(
-                f"There are {x.shape[0]:,} rows of features and {len(consensus.votes):,} of votes, "
-                f"{consensus.covered.sum():,} of them covered."
-            )
+        x = _rows_of(x)
+        consensus = aggregate(by_row_number(read_votes(votes), x.shape[0]))
+        if not consensus.covered.any():
+            raise InputError("There are no votes: every source abstains on every row.")
         if min(self.rounds, self.perturbations) < 0:
             raise InputError("rounds and perturbations cannot be negative.")
         if min(self.sources, self.anchors, self.neighbours) < 1:
             raise InputError("sources, anchors and neighbours must be at least 1.")
         rows = np.flatnonzero(consensus.covered)
         x, labels = x[rows], consensus.codes[rows]
-        self.classes_ = np.array(consensus.classes)
+        self.classes_, self.n_features_in_ = np.array(consensus.classes), x.shape[1]
         self._reducer = None
         if issparse(x):
             dimensions = min(_SPARSE_DIMENSIONS, *x.shape)
@@ -142,8 +140,6 @@ class LocalBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _boost(self, clean_x: Any, labels: Ints) -> Self:
         weak, classes = self._weak, len(self.classes_)
-        if clean_x.shape[1] != weak.x.shape[1] or not len(labels):
-            raise InputError(f"The clean set needs rows of {weak.x.shape[1]} features.")
         points, sources = self._points(clean_x), weak.matches.shape[1]
         ensemble = Ensemble(
             Sample(weak.x, weak.labels, weak.sources),
@@ -195,6 +191,8 @@ class LocalBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return learner.fit(x, labels, sample_weight=weights)
 
     def _points(self, x: Any) -> Floats:
+        if x.shape[1] != self.n_features_in_:
+            raise InputError(f"Rows need {self.n_features_in_} features, not {x.shape[1]}.")
         if self._reducer is not None:
             return self._reducer.transform(x)
         return x.dense if isinstance(x, Wide) else np.nan_to_num(x)

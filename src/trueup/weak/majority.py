@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from trueup.data.vote_classes import Classes
 from trueup.numerics.likelihood import row_sums
 from trueup.weak.result import Consensus, as_prior, as_votes
 
 
-def majority_vote(votes: Any, classes: int | Sequence[Any] | None = None) -> Consensus:
+def majority_vote(votes: Any, classes: Classes = None) -> Consensus:
     """Each class's share of a row's votes; equal shares where there are none.
 
     Tied classes get equal probabilities. Arguments are as for :func:`aggregate`.
@@ -22,4 +22,4 @@ def majority_vote(votes: Any, classes: int | Sequence[Any] | None = None) -> Con
     """
     votes = as_votes(votes, classes)
     counts = votes.sum_rows(votes.one_hot) + ~votes.covered[:, None]
-    return Consensus(votes, np.divide(counts, row_sums(counts)), as_prior(None, counts.shape[1]))
+    return Consensus(votes, np.divide(counts, row_sums(counts)), as_prior(None, votes.classes))

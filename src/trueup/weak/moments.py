@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trueup.data import limits
+from trueup.data.vote_classes import Classes
 from trueup.data.votes import Votes
 from trueup.numerics.arrays import Floats
 from trueup.numerics.likelihood import descend, softmax
@@ -19,9 +19,7 @@ _PULL = 5.0
 _LEAST_LIFT = 0.01
 
 
-def match_moments(
-    votes: Any, classes: int | Sequence[Any] | None = None, *, prior: Any = None
-) -> Consensus:
+def match_moments(votes: Any, classes: Classes = None, *, prior: Any = None) -> Consensus:
     """Snorkel's model: sources that are independent given the class, and a known prior.
 
     With ``μ[b, k]`` the chance of ballot b on a row of class k, two sources' ballots are cast
@@ -29,7 +27,7 @@ def match_moments(
     Arguments are as for :func:`aggregate`; the prior defaults to equal shares.
     """
     votes = as_votes(votes, classes)
-    prior = as_prior(prior, len(votes.classes))
+    prior = as_prior(prior, votes.classes)
     evidence = np.log(ballot_lifts(votes, prior))
     return Consensus(votes, softmax(votes.sum_rows(evidence) + np.log(prior)), prior)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 
 from trueup.data import limits
 from trueup.data.labels import Labels, class_positions
+from trueup.data.vote_classes import Classes, among_classes, parse_classes
 from trueup.data.vote_tables import read_votes
 from trueup.data.votes import Votes
 from trueup.errors import InputError, listed
@@ -56,26 +56,23 @@ class Consensus:
 
     @property
     def labels(self) -> pd.Series:
-        """The same as labels, missing without a vote; indexed by item if the votes name them."""
+        """The same as labels, missing without a vote; indexed as the votes were."""
         labels = Labels(self.codes, self.classes).decode(self.codes)
-        return labels if self.votes.items is None else labels.set_axis(self.votes.items)
+        index = self.votes.index if self.votes.items is None else self.votes.items
+        return labels if index is None else labels.set_axis(index)
 
     def __repr__(self) -> str:
         return f"Consensus of {self.votes!r}, covering {self.covered.mean():.0%}"
 
 
-def as_votes(votes: Any, classes: int | Sequence[Any] | None) -> Votes:
+def as_votes(votes: Any, classes: Classes) -> Votes:
     """Read votes of any form among the classes given, or else those that they show."""
     votes = read_votes(votes)
-    if classes is not None:
-        classes = list(range(classes) if isinstance(classes, int | np.integer) else classes)
-        positions = class_positions(votes.classes, classes)
-        for ballot in np.flatnonzero(positions[votes.choice] < 0):
-            raise InputError(
-                f"Source '{votes.sources[votes.voter[ballot]]}' votes for an unknown class, "
-                f"'{votes.classes[votes.choice[ballot]]}'. The classes are {listed(classes, 20)}."
-            )
-        votes = votes.among(classes, positions)
+    if (names := parse_classes(classes)) is not None:
+        numbered = votes.classes == list(range(len(votes.classes)))
+        if numbered and (class_positions(votes.classes, names) < 0).all():  # names for numbers
+            votes = replace(among_classes(votes, list(range(len(names)))), classes=names)
+        votes = among_classes(votes, names)
     if len(votes.classes) < 2:
         raise InputError(
             f"The votes have only one class, {listed(votes.classes)}. Name them all (--classes)."
@@ -85,8 +82,14 @@ def as_votes(votes: Any, classes: int | Sequence[Any] | None) -> Votes:
     return votes
 
 
-def as_prior(prior: Any, classes: int) -> Floats:
-    """Check the user's class shares; equal ones if there are none."""
+def as_prior(prior: Any, names: list[Any]) -> Floats:
+    """Check the user's class shares, in order or by name; equal ones if there are none."""
+    classes = len(names)
+    if isinstance(prior, dict | pd.Series):
+        named = pd.Series(prior)
+        prior = [
+            named.iloc[at] if at >= 0 else 0 for at in class_positions(names, list(named.index))
+        ]
     if prior is None:
         return np.full(classes, 1 / classes)
     prior = np.asarray(prior, np.float64)

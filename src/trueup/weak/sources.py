@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from trueup.data.votes import Votes
+from trueup.errors import InputError
 from trueup.numerics.arrays import Flags, Floats, Ints, rank_within
 from trueup.weak.default import Aggregation
 
 _USELESS_SKILL = 0.1
 _USEFUL_SKILL = 0.25
 _BEYOND_SUSPICION = 0.75
-_FEWEST_TO_JUDGE = 20
+FEWEST_TO_JUDGE = 20
 
 
 def describe_sources(result: Aggregation, labels: Ints | None = None) -> pd.DataFrame:
@@ -36,6 +37,8 @@ def describe_sources(result: Aggregation, labels: Ints | None = None) -> pd.Data
         >>> sources.loc[0, ["coverage", "overlap", "conflict"]].tolist()
         [0.75, 0.75, 0.25]
     """
+    if not isinstance(result, Aggregation):
+        raise InputError("Sources are described from the result of aggregate().")
     votes = result.votes
     cast = votes.by_source(votes.counts)
     split = np.count_nonzero(votes.sum_rows(votes.one_hot), axis=1) > 1
@@ -44,7 +47,10 @@ def describe_sources(result: Aggregation, labels: Ints | None = None) -> pd.Data
 
     truth = np.zeros(result.probs.shape)
     if labels is not None:
-        truth[labels >= 0, labels[labels >= 0]] = 1
+        labels = np.asarray(labels)
+        if labels.shape != (len(votes),) or not np.isin(labels, range(-1, truth.shape[1])).all():
+            raise InputError("labels must give each row a position in the result's classes, or -1.")
+        truth[labels >= 0, labels[labels >= 0].astype(int)] = 1
     checked = votes.sum_ballots(truth).sum(axis=1)
     labelled = votes.by_source(checked)
     measured = _share(_hits(votes, truth), labelled)
@@ -105,7 +111,7 @@ def _skill(
     """How far each accuracy lies from chance towards 1, and the standard error of that."""
     cast = votes.by_source(counts)
     chance = _share(votes.by_source(counts * prior[votes.choice]), cast).clip(1e-6, 1 - 1e-6)
-    error = np.sqrt(_share(chance / (1 - chance), np.where(cast >= _FEWEST_TO_JUDGE, cast, 0)))
+    error = np.sqrt(_share(chance / (1 - chance), np.where(cast >= FEWEST_TO_JUDGE, cast, 0)))
     return (accuracy - chance) / (1 - chance), error
 
 
@@ -133,7 +139,7 @@ def _fires_at_random(result: Aggregation, estimated: Floats) -> Flags:
     against = np.minimum(support.sum(axis=1, keepdims=True) - support, 1)
     seen = _hits(votes, against)
     expected = votes.by_source(votes.counts * against.mean(axis=0)[votes.choice])
-    expected = np.where(expected >= _FEWEST_TO_JUDGE, expected, 0)
+    expected = np.where(expected >= FEWEST_TO_JUDGE, expected, 0)
     random = _is_useless(1 - _share(seen, expected), np.sqrt(_share(np.ones_like(seen), expected)))
 
     def of_rivals(values: Floats) -> Floats:

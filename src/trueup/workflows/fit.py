@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from trueup.data import Dataset, read_dataset
-from trueup.data.labels import no_labels
-from trueup.data.with_votes import parse_classes
 from trueup.errors import InputError, unknown_name
 from trueup.labels.inputs import FEWEST_ROWS
 from trueup.labels.unbiased import unbiased_labels
@@ -36,6 +35,7 @@ from trueup.workflows.fitting.remedies import (
 from trueup.workflows.fitting.split import Split, hold_out, judge_on_trusted
 from trueup.workflows.fitting.trusted import read_mask
 from trueup.workflows.from_votes.compare import fit_pool, parse_vote_methods
+from trueup.workflows.from_votes.leaks import guarded_evidence
 from trueup.workflows.from_votes.pool import gather
 from trueup.workflows.model import Model, Novelty, read_like
 
@@ -131,11 +131,9 @@ def fit(
             "--embeddings."
         )
     if votes is not None:
-        unlabelled = replace(dataset, labels=no_labels(len(dataset)))
-        evidence = Evidence(unlabelled, encoder=encoder, seed=seed)
-        features = with_phrases(evidence.features)
-        trusted = _read_clean(clean, label, features.featuriser, reading) if labels_apart else None
-        pool = gather(dataset, features, trusted, parse_classes(classes))
+        read_clean = partial(_read_clean, clean, label, reading=reading) if labels_apart else None
+        evidence, trusted = guarded_evidence(dataset, read_clean, encoder, seed, kinds or ())
+        pool = gather(dataset, with_phrases(evidence.features), trusted, classes)
         return fit_pool(pool, evidence, vote_methods, metric)
     if fine_tune and encoder in (None, "tfidf", "pixels"):
         raise InputError("--fine-tune needs texts or images, and a pretrained encoder.")

@@ -11,11 +11,13 @@ import pandas as pd
 
 from trueup.errors import MissingExtraError, listed
 from trueup.numerics.arrays import Flags, Ints
+from trueup.numerics.intervals import share_interval
 from trueup.numerics.neighbours import nearest_centres
 from trueup.report import CheckResult, Status
 from trueup.report.exhibits import Examples, Exhibit, Listing
 from trueup.report.result import count, percent
 from trueup.weak import Aggregation, aggregate, describe_sources, rows_to_label
+from trueup.weak.sources import FEWEST_TO_JUDGE
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.examples import class_name, class_names, example, shorten, strongest
 
@@ -27,6 +29,8 @@ _ROWS_PER_REGION = 50
 _BROAD = 0.5
 _THIN = 0.5
 _FAILING_SHARE = 0.25
+_FEWEST_LABELS = 5
+_CHECK_CLASSES = "Check that votes and labels mean the same classes, and belong to the same rows."
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ def check_votes(evidence: Evidence) -> CheckResult:
     next_rows = strongest(scores, unlabelled & evidence.usable, _LABEL_NEXT)
 
     problems = [*_source_problems(result, sources), *_coverage_problems(evidence, result, gaps)]
+    if contradicted := _contradicted(result, evidence.codes):
+        problems.insert(0, ("That is little or no better than chance.", _CHECK_CLASSES))
     actions = [action for _, action in problems]
     if len(next_rows):
         actions.append(
@@ -63,7 +69,8 @@ def check_votes(evidence: Evidence) -> CheckResult:
             "with label_next in rows.csv. For fit --clean, label a random sample instead."
         )
     harm = sources.loc[sources["harmful"], "votes"].sum() / sources["votes"].sum()
-    status = Status.FAIL if harm >= _FAILING_SHARE else Status.WARN if problems else Status.PASS
+    failed = contradicted or harm >= _FAILING_SHARE
+    status = Status.FAIL if failed else Status.WARN if problems else Status.PASS
     columns = {
         "votes": result.votes.per_row,
         "vote_label": dataset.labels.decode(result.codes),
@@ -94,6 +101,19 @@ def _overview(result: Aggregation, labels: Ints) -> str:
             f"{count(checked.sum(), 'covered row')}."
         )
     return f"{text} Accuracies are estimated from agreement alone, so shared mistakes go unseen."
+
+
+def _contradicted(result: Aggregation, labels: Ints) -> bool:
+    """Whether the labels show that the consensus as a whole is no good."""
+    checked = result.covered & (labels >= 0)
+    if checked.sum() < _FEWEST_LABELS:
+        return False
+    voted, true = result.codes[checked], labels[checked]
+    shares = np.bincount(labels[labels >= 0], minlength=len(result.classes)) / (labels >= 0).sum()
+    chance = min(shares[voted].mean(), 0.9)
+    return bool(
+        share_interval(int((voted == true).sum()), len(true))[1] < chance + (1 - chance) / 4
+    )
 
 
 def _regions(evidence: Evidence, covered: Flags) -> tuple[Ints | None, list[_Gap]]:
@@ -132,7 +152,7 @@ def _source_problems(result: Aggregation, sources: pd.DataFrame) -> Iterator[tup
             f"Drop the copies {listed(copies.index)}, which would sway a majority vote.",
         )
     broad = by_size.query(
-        "rule and coverage > @_BROAD and labelled < 20 and not harmful and not suspect"
+        "rule and coverage > @_BROAD and labelled < @FEWEST_TO_JUDGE and not (harmful or suspect)"
     ).index
     if len(broad):
         yield (
@@ -142,7 +162,7 @@ def _source_problems(result: Aggregation, sources: pd.DataFrame) -> Iterator[tup
         )
     if len(silent := by_size.index[by_size["votes"] == 0]):
         yield f"No vote from {listed(silent)}.", f"Find out why {listed(silent)} never votes."
-    if len(sources) - len(copies) - len(silent) < 3 and sources["labelled"].min() < 20:
+    if len(sources) - len(copies) - len(silent) < 3 and sources["labelled"].min() < FEWEST_TO_JUDGE:
         yield (
             "Fewer than three different sources cannot show how accurate each is.",
             "Add sources, or label a few dozen rows.",
@@ -158,6 +178,11 @@ def _coverage_problems(
     evidence: Evidence, result: Aggregation, gaps: list[_Gap]
 ) -> Iterator[tuple[str, str]]:
     votes = result.votes
+    if votes.unplaced:
+        yield (
+            f"The data lacks {count(votes.unplaced, 'item')} that the votes name.",
+            "Check that the votes and the data spell their ids alike.",
+        )
     unvoted = np.flatnonzero(np.bincount(votes.choice, votes.counts, len(votes.classes)) == 0)
     if names := class_names(evidence.dataset, unvoted):
         yield f"No source votes for {listed(names)}.", f"Add a source for {listed(names)}."

@@ -71,16 +71,22 @@ def fit_pool(pool: Pool, evidence: Evidence, methods: list[str] | None, metric: 
     if verified:
         tried, truth = _cross_fit(pool, ["clean", *(methods or _BY_DEFAULT)], seed)
     else:
-        tried, truth = _against_votes(pool, evidence, methods or ["aggregate"])
+        tried, truth = _against_votes(pool, methods or ["aggregate"], seed)
     sizes = truth.sum(axis=0) + 1
     if metric != "accuracy":
         tried += [replace(c, offsets=np.log(sizes.mean() / sizes)) for c in tried]
 
-    predictions = [contender.probs.argmax(axis=1) for contender in tried]
-    scores, margins = paired_scores(metric, truth, predictions, seed)
-    best = tried[
-        _choose(tried, truth / (1 if metric == "accuracy" else sizes), truth, metric, seed)
-    ]
+    def score(contenders: list[_Contender]) -> tuple[Floats, Floats]:
+        return paired_scores(metric, truth, [c.probs.argmax(axis=1) for c in contenders], seed)
+
+    ranked = [tried[at] for at in np.argsort(-score(tried)[0], kind="stable")]
+    # On a few hundred rows a score moves in coarse steps, and the loss tells close ones apart.
+    close = [c for c in ranked if _within_an_error(*score([ranked[0], c]))]
+    weighted = truth / (1 if metric == "accuracy" else sizes)
+    best = min(close, key=lambda contender: soft_loss(contender.probs, weighted)[0])
+    baseline = next((c for c in ranked if c.method == "clean"), tried[0])
+    tried.sort(key=lambda contender: contender is not baseline)
+    scores, margins = score(tried)
     verification = VoteVerification(
         metric=metric,
         chosen=best.name,
@@ -92,9 +98,10 @@ def fit_pool(pool: Pool, evidence: Evidence, methods: list[str] | None, metric: 
         trusted=verified,
         corrected=False,
         noise_rate=1 - float(pool.consensus.probs[pool.weak].max(axis=1).mean()),
-        left_out=[],
+        left_out=sorted(evidence.left_out),
         uncovered=int((~pool.consensus.covered).sum()),
         shared=pool.shared,
+        unplaced=pool.consensus.votes.unplaced,
         lacking=list(map(str, pool.lacking)) if verified else [],
     )
     return Model(
@@ -105,7 +112,7 @@ def fit_pool(pool: Pool, evidence: Evidence, methods: list[str] | None, metric: 
         sharpness=best.sharpness,
         set_thresholds=set_thresholds(best.probs, truth),
         novelty=Novelty.fit(
-            pool.features.points, *_hold_out(evidence, np.flatnonzero(evidence.usable)), seed
+            pool.features.points, *_hold_out(pool, np.flatnonzero(evidence.usable), seed), seed
         ),
         source=evidence.dataset.name,
         verification=verification,
@@ -126,7 +133,7 @@ def _contender(method: str, recipes: Recipes, logits: Floats, truth: Floats) -> 
 
 def _cross_fit(pool: Pool, methods: list[str], seed: int) -> tuple[list[_Contender], Floats]:
     """Each fold of trusted rows is scored by models that were made wholly without it."""
-    folds = assign_folds(pool.labels, pool.groups, folds=_FOLDS, seed=seed + 1)
+    folds = assign_folds(pool.labels, pool.groups[pool.trusted], folds=_FOLDS, seed=seed + 1)
     truth = np.eye(len(pool.classes), dtype=np.float32)[pool.labels]
     plans = [
         (method, recipes)
@@ -147,20 +154,18 @@ def _cross_fit(pool: Pool, methods: list[str], seed: int) -> tuple[list[_Contend
     return tried, truth[pool.judged]
 
 
-def _against_votes(
-    pool: Pool, evidence: Evidence, methods: list[str]
-) -> tuple[list[_Contender], Floats]:
+def _against_votes(pool: Pool, methods: list[str], seed: int) -> tuple[list[_Contender], Floats]:
     """With no trusted row, all that can be measured is agreement with held-out votes."""
     if len(methods := list(dict.fromkeys(methods))) > 1:
         raise InputError("Methods can only be compared on trusted rows. Give some, or one method.")
     if len(np.unique(pool.consensus.codes[pool.weak])) < 2:
         raise InputError("The votes give every row the same class. Add sources, or --clean.")
-    training, judging = _hold_out(evidence, pool.weak)
+    training, judging = _hold_out(pool, pool.weak, seed)
     votes = pool.consensus.votes
     # Trees would win by learning the rules back, and so learn nothing about the other rows.
     by_judges = votes.counts @ ~pool.consensus.rules[votes.voter] > len(votes.ballots) / 2
     tried = []
-    for recipes in _recipes(pool, evidence.seed, trees=bool(by_judges)):
+    for recipes in _recipes(pool, seed, trees=bool(by_judges)):
         targets = recipes.targets(methods[0])
         truth = np.eye(len(pool.classes), dtype=np.float32)[targets[judging].argmax(axis=1)]
         classifier = recipes.trainer.train(training, targets[training])
@@ -169,27 +174,15 @@ def _against_votes(
     return tried, truth
 
 
-def _hold_out(evidence: Evidence, rows: Ints) -> tuple[Ints, Ints]:
+def _hold_out(pool: Pool, rows: Ints, seed: int) -> tuple[Ints, Ints]:
     """Split off a fifth of the rows, or fewer if they are many, with their copies."""
     folds = max(_FOLDS, len(rows) // _MOST_HELD_OUT)
-    aside = assign_folds(0 * rows, evidence.groups[rows], folds=folds, seed=evidence.seed) == 0
+    aside = assign_folds(0 * rows, pool.groups[rows], folds=folds, seed=seed) == 0
     if aside.all():
         raise InputError("All the rows with votes are copies of one another.")
     return rows[~aside], rows[aside]
 
 
-def _choose(
-    tried: list[_Contender], weighted: Floats, truth: Floats, metric: str, seed: int
-) -> int:
-    """Among those within a standard error of the best score, the one with the least log loss.
-
-    On a few hundred rows a score moves in coarse steps, and the loss tells close ones apart.
-    """
-    predictions = [contender.probs.argmax(axis=1) for contender in tried]
-    top = predictions[paired_scores(metric, truth, predictions, seed)[0].argmax()]
-    losses = []
-    for contender, predicted in zip(tried, predictions, strict=True):
-        (best, own), (_, margin) = paired_scores(metric, truth, [top, predicted], seed)
-        close = best - own <= margin / 1.96
-        losses.append(soft_loss(contender.probs, weighted)[0] if close else np.inf)
-    return int(np.argmin(losses))
+def _within_an_error(scores: Floats, margins: Floats) -> bool:
+    """Whether the second of two scores trails the first by at most a standard error."""
+    return bool(scores[0] - scores[1] <= margins[1] / 1.96)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +9,13 @@ import numpy as np
 
 from trueup.data import Dataset
 from trueup.data.labels import no_labels
-from trueup.data.vote_classes import share_classes
+from trueup.data.vote_classes import Classes, share_classes
 from trueup.errors import InputError
 from trueup.labels.inputs import FEWEST_ROWS
 from trueup.numerics.arrays import Flags, Ints
-from trueup.numerics.duplicates import identical_rows, repeats_by_chance
+from trueup.numerics.duplicates import identical_rows
 from trueup.weak import Aggregation, aggregate
+from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import Features, has_content
 from trueup.workflows.fitting.trusted import with_trusted_rows
 
@@ -30,8 +30,8 @@ class Pool:
         weak: The covered rows that are neither trusted nor a copy of a trusted row.
         trusted: The trusted rows, then stand-ins for the classes that they lack.
         labels: The class of each of those.
-        groups: For each of those, a number that its copies share.
         judged: Which of those have a real label, and so may score a model.
+        groups: For every row, a number that its exact and near copies share.
         shared: How many weak rows were dropped as copies of trusted ones.
     """
 
@@ -40,8 +40,8 @@ class Pool:
     weak: Ints
     trusted: Ints
     labels: Ints
-    groups: Ints
     judged: Flags
+    groups: Ints
     shared: int
 
     @property
@@ -55,9 +55,7 @@ class Pool:
         return [c for at, c in enumerate(self.classes) if at not in self.labels[self.judged]]
 
 
-def gather(
-    dataset: Dataset, features: Features, clean: Dataset | None, classes: Sequence[Any] | None
-) -> Pool:
+def gather(dataset: Dataset, features: Features, clean: Dataset | None, classes: Classes) -> Pool:
     """Trust the ``clean`` rows; without any, the rows of the data that have a label."""
     votes, usable = dataset.votes, has_content(dataset)
     assert votes is not None
@@ -81,7 +79,7 @@ def gather(
 
     consensus = aggregate(votes)
     trusted = np.flatnonzero(usable & (codes >= 0))
-    groups = _groups(features)
+    groups = _groups(features, usable)
     candidates = (usable & (codes < 0))[:size] & consensus.covered
     copied = np.isin(groups[:size], groups[trusted])
     weak = np.flatnonzero(candidates & ~copied)
@@ -102,17 +100,18 @@ def gather(
         np.setdiff1d(weak, stand_ins),
         np.concatenate([trusted, stand_ins]),
         np.concatenate([codes[trusted], consensus.codes[stand_ins]]),
-        groups[np.concatenate([trusted, stand_ins])],
         np.arange(len(trusted) + len(stand_ins)) < len(trusted),
+        groups,
         int(((usable & (codes < 0))[:size] & copied).sum()),
     )
 
 
-def _groups(features: Features) -> Ints:
-    """For each row, the first with the same content, unless a table repeats it by chance."""
-    copies = identical_rows(features.points)
-    by_chance = repeats_by_chance(copies, features.table.cells if features.table else None)
-    return np.where(by_chance, np.arange(len(copies)), copies)
+def _groups(features: Features, usable: Flags) -> Ints:
+    """For each row, the first of its copies, unless a table repeats it by chance."""
+    alone, joined = np.arange(len(usable)), Evidence(features.dataset)
+    copies = np.where(usable, identical_rows(features.points), alone)
+    joined.usable, joined.features = usable, replace(features, copies=copies)
+    return np.where(joined.coincident, alone, joined.duplicates)
 
 
 def _stand_ins(consensus: Aggregation, weak: Ints, labels: Ints) -> Ints:

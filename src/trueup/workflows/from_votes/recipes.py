@@ -82,7 +82,7 @@ class Recipes:
         if (key := some.tobytes()) in self._of_trusted:
             return self._of_trusted[key]
         pool, truth = self._pool, self._truth[some]
-        folds = assign_folds(pool.labels[some], pool.groups[some], seed=self._seed)
+        folds = assign_folds(pool.labels[some], pool.groups[pool.trusted[some]], seed=self._seed)
         best: tuple[float, float, Floats] | None = None
         for setting in self.trainer.settings:
             logits = np.empty_like(truth)
