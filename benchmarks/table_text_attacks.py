@@ -7,10 +7,10 @@ every edit) and command (whole runs of ``trueup attack``).
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -29,6 +29,11 @@ from trueup.robustness import TableSpace, attack_table, attack_text, corrupt_tex
 from trueup.robustness.edits import apply_edits, edits_of, words_of
 
 ROWS = 300
+
+
+def processor_seconds():
+    """Of this process and its finished children, so that other work on the machine does not count."""
+    return sum(os.times()[:4])
 
 
 def tables():
@@ -125,12 +130,12 @@ def exact():
         model = LGBMClassifier(verbose=-1).fit(everything[: len(train)], y[: len(train)])
         x, y = everything[len(train) :][:ROWS], y[len(train) :][:ROWS]
         for eps, swaps in ((0.02, 0), (0.05, 0), (0.02, 1)):
-            start = time.perf_counter()
+            start = processor_seconds()
             ours = attack_table(model, x, y, eps=eps, swaps=swaps, valid=TableSpace(everything))
-            middle = time.perf_counter()
+            middle = processor_seconds()
             truth = exactly_robust(model, everything, x, y, eps, swaps)
             assert ours.robust[truth].all()
-            seconds = f"{time.perf_counter() - middle:.0f}", f"{middle - start:.1f}"
+            seconds = f"{processor_seconds() - middle:.0f}", f"{middle - start:.1f}"
             line(
                 name,
                 f"{eps:.0%}",
@@ -225,10 +230,10 @@ def command():
     header("Data", "Model", "`--eps`", "Rows", "Clean", "Robust", "Seconds")
     with tempfile.TemporaryDirectory() as folder:
         for name, model, arguments in runs(Path(folder)):
-            start = time.perf_counter()
+            start = processor_seconds()
             call = [sys.executable, "-m", "trueup", "attack", *arguments]
             subprocess.run(call, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-            seconds = f"{time.perf_counter() - start:.0f}"
+            seconds = f"{processor_seconds() - start:.0f}"
             report = json.loads(Path(folder, "trueup-report/report.json").read_text())
             found = report["checks"]["robustness"]["metrics"]
             shares = (f"{found[f'{kind}_accuracy']:.2%}" for kind in ("clean", "robust"))

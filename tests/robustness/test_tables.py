@@ -111,6 +111,13 @@ def test_the_l2_worst_case_in_a_box_matches_an_optimiser():
         assert found @ weights == pytest.approx(best.fun, abs=1e-4)
 
 
+def test_a_wide_curved_model_is_followed_down_its_slope():
+    """Right only outside a ball around the origin, whose nearest point is known."""
+    x = np.random.default_rng(0).normal(size=(40, 200))
+    result = attack_array(lambda x: (x**2).sum(axis=1) - 12**2, x, [1] * 40, eps=2, norm="l2")
+    np.testing.assert_array_equal(result.robust, np.linalg.norm(x, axis=1) > 14)
+
+
 def test_a_single_telling_value_is_found():
     x = pd.DataFrame({"gain": np.arange(200), "age": np.arange(200) % 7})
     result = attack_table(lambda x: 8.0 * (x.gain == 77) - 4, x, x.gain // 999, eps=0.2)

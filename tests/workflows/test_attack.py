@@ -207,6 +207,24 @@ def test_a_table_in_which_nothing_can_change_is_no_all_clear():
     )
 
 
+def test_a_text_column_that_was_not_attacked_is_no_pass():
+    texts, y = reviews(120)
+    frame = pd.DataFrame({"text": texts, "size": X[:, 0], "y": y})
+    model = trueup.fit(frame, "y")
+    assert "'text' was not attacked" in found(model, frame, "y", eps=0.01).actions[0]
+    assert found(model, frame, "y", eps=0.01, frozen="text").status == "pass"
+
+
+def test_a_model_that_mild_noise_breaks_is_no_pass():
+    def on_the_grid(x):
+        return np.abs(x - x.round()).max(axis=1) < 0.01
+
+    x = np.arange(200)[:, None] / 2 - 50
+    result = found(on_the_grid, x, on_the_grid(x), eps=0.001)
+    assert (result.status, result.metrics["robust_accuracy"]) == ("warn", 1)
+    assert "under mild noise" in result.actions[0]
+
+
 def test_an_audit_makes_the_same_attack(cli, pets):
     pets.to_csv("pets.csv", index=False)
     trueup.fit("pets.csv", "kind").save("model")

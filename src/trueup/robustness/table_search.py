@@ -117,22 +117,25 @@ class Search:
         """Take steps until the margin stops falling."""
         numbers = len(self._space.numbers)
         size = _BLOCK if self._budget.norm == "linf" else max(numbers, 1)
-        for _ in range(_SWEEPS + self._budget.swaps):
+        for sweep in range(_SWEEPS + self._budget.swaps):
             before, order = self._margins(rows), self._random.permutation(numbers)
             for start in range(0, numbers, size):
                 block = np.sort(order[start : start + size])
-                self._move_numbers(self._standing(rows), block, values)
+                if not len(standing := self._standing(rows)):
+                    return
+                # Spread over many numbers, an L2 move is small in each: the slope at hand matters.
+                if len(block) > _BLOCK and sweep:
+                    self._move_numbers(standing, block, self._small_steps(standing))
+                else:
+                    self._move_numbers(standing, block, self._options(standing, block, values))
             self._swap_category(self._standing(rows), values)
             after = self._margins(rows)
             # Give up on a row that would need many more sweeps as good as this one.
             rows = self._standing(rows[before - after > 0.1 * after])
 
-    def _move_numbers(self, rows: Ints, block: Ints, values: int) -> None:
-        if not len(rows):
-            return
+    def _move_numbers(self, rows: Ints, block: Ints, options: Floats) -> None:
         space, budget = self._space, self._budget
         columns, at = space.numbers[block], self._at[rows]
-        options = self._options(rows, block, values)
         fresh = options != at[:, columns, None]
         fresh[..., 1:] &= options[..., 1:] != options[..., :-1]
         row, column, _ = np.nonzero(fresh)
@@ -177,6 +180,14 @@ class Search:
             inner[:, place] = np.nan_to_num(suggested - start[:, None])
         inner = inner.clip(down[..., None], up[..., None])
         return np.sort(np.dstack([down, np.zeros_like(up), up, inner]), axis=2)
+
+    def _small_steps(self, rows: Ints) -> Floats:
+        """(rows, numbers, 3) offsets: a little down, as they are, and a little up."""
+        space = self._space
+        step = self._budget.eps * space.unit[space.numbers] / len(space.numbers) ** 0.5
+        step = np.where(space.whole[space.numbers], np.ceil(step), step)
+        options = self._at[np.ix_(rows, space.numbers)][..., None] + step[:, None] * [-1, 0, 1]
+        return options.clip(self._down[rows, :, None], self._up[rows, :, None])
 
     def _within_ball(self, rows: Ints, options: Floats, change: Floats) -> list[Floats]:
         """Combinations in the L2 ball: the best buys for their cost, and down the slope."""

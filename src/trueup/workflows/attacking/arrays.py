@@ -22,7 +22,7 @@ from trueup.robustness.corruptions import (
 )
 from trueup.robustness.result import Evaluation
 from trueup.robustness.tables import attack_array
-from trueup.workflows.attacking.attacker import ROWS, Attacker, Step, quarters
+from trueup.workflows.attacking.attacker import Attacker, Step, quarters
 from trueup.workflows.attacking.threat import Bounds, Threat
 from trueup.workflows.examples import shorten
 from trueup.workflows.features import array_column
@@ -30,6 +30,7 @@ from trueup.workflows.subject import Subject
 
 _CHUNK_CELLS = 1 << 23
 _PRETRAINED_ROWS, _PRETRAINED_BATCH = 50, 8
+_LARGE, _LARGE_ROWS = 5_000_000, 200  # parameters, and the rows for a network with more
 _WIDEST_TO_PROBE = 4096
 _PICTURE_SIDE = 112
 
@@ -43,7 +44,6 @@ class VectorAttacker(Attacker):
         super().__init__(subject, threat)
         self._cells = subject.inputs(np.flatnonzero(subject.truth >= 0)[:1]).size
         self.chunk = max(_CHUNK_CELLS // self._cells, 1)
-        self.most_rows = _PRETRAINED_ROWS if subject.view.pretrained else ROWS
         self._bounds = self._find_bounds()
         self._require_sensible_radius()
         self.steps = [Step(self._name(radius), radius) for radius in quarters(threat.eps)]
@@ -52,7 +52,11 @@ class VectorAttacker(Attacker):
             if threat.norm == "linf"
             else f"the {self.unit}s may move by {self._name(threat.eps)} in the L2 norm"
         )
-        self._network = subject.predictor.network
+        self._network = network = subject.predictor.network
+        if subject.view.pretrained:
+            self.most_rows = _PRETRAINED_ROWS
+        elif network is not None and sum(p.numel() for p in network.parameters()) > _LARGE:
+            self.most_rows = _LARGE_ROWS
         self.method = "Gradient attacks, backed by score-based search where gradients mislead."
         if self._network is None:
             self.method = "Search by the model's scores; a linear model is solved in closed form."

@@ -20,9 +20,6 @@ from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.examples import shorten
 from trueup.workflows.subject import Subject
 
-ROWS = 10_000
-"""How many rows are attacked by default, unless the model is a large pretrained network."""
-
 _CORRUPTED_ROWS = 1_000
 _EXAMPLES = 12
 
@@ -74,6 +71,7 @@ class Attacker(ABC):
         allowed: What the attacker may do, completing "when".
         method: How the attack searches, as a sentence.
         notes: What was decided on the way, as sentences.
+        doubts: Why withstanding this attack would not be an all-clear, as actions.
         most_rows: How many rows to attack by default.
         chunk: How many rows to hold in memory at a time.
     """
@@ -81,12 +79,13 @@ class Attacker(ABC):
     steps: list[Step]
     allowed: str
     method: str
-    most_rows = ROWS
+    most_rows = 10_000
     chunk = 1 << 30
 
     def __init__(self, subject: Subject, threat: Threat) -> None:
         self.subject, self.threat = subject, threat
         self.notes: list[str] = []
+        self.doubts: list[str] = []
         if subject.view.form != "table" and (threat.frozen or threat.column_bounds):
             raise InputError(
                 f"--frozen and --bounds COL=LOW:HIGH are for tables; this model takes "

@@ -43,6 +43,11 @@ class TableAttacker(Attacker):
         # A column that the model does not take may be named too; it cannot matter.
         resolve = Table(subject.dataset.cells if subject.dataset.columns else frame).resolve
         frozen = {resolve(name) for name in threat.frozen}
+        if texts := [name for name in frame if kinds[name] == Kind.TEXT and name not in frozen]:
+            self.doubts.append(
+                f"The text in {listed(texts)} was not attacked, as part of a table. If nobody can "
+                "change it, say so with --frozen."
+            )
         frozen |= {name for name in frame if kinds[name] not in (Kind.NUMBER, Kind.CATEGORY)}
         coded = {column.name for column in subject.dataset.columns if column.kind == Kind.CATEGORY}
         bounds = {resolve(name): pair for name, pair in threat.column_bounds.items()}

@@ -100,12 +100,12 @@ def _doubts(
 ) -> list[str]:
     """Why a high robust accuracy would not be an all-clear."""
     doubts = []
-    if correct.sum() <= (commonest := np.bincount(outcome.truth).max()) and (
-        commonest < len(correct) or not correct.any()
-    ):
+    commonest = np.bincount(outcome.truth).max() / len(correct)
+    if not correct.any() or _interval(correct)[0] <= commonest < 1:
         doubts.append(
-            "The model does no better than always naming the commonest class, so its robustness "
-            "means little. Check that the labels and the scale of the inputs are the model's."
+            "The model is not clearly better than always naming the commonest class, so its "
+            "robustness means little. Check that the labels, and the order and scale of the "
+            "inputs, are the model's."
         )
     if not attacker.steps:
         doubts.append("With --eps 0 nothing may change. Give a radius to test robustness.")
@@ -116,13 +116,23 @@ def _doubts(
             f"The model's gradients are {' and '.join(outcome.obstacles)}, which hinders attacks "
             "and is no defence. trueup worked around that, but the true figure may be lower."
         )
-    for name, shares in metrics["corruptions"].items():
-        if shares["mild"] < (1 - _WARNING_LOSS) * shares["none"]:
-            doubts.append(
-                f"Under mild {name}, accuracy falls from {percent(shares['none'])} to "
-                f"{percent(shares['mild'])} with no attacker. Add such rows to the training data."
-            )
-    return doubts
+    untouched = correct[outcome.corrupted_rows]
+    if falls := [
+        f"{percent(_mean(levels['mild']))} under mild {name}"
+        for name, levels in outcome.corrupted.items()
+        if _plainly_worse(untouched, levels["mild"])
+    ]:
+        doubts.append(
+            f"With no attacker, accuracy falls from {percent(_mean(untouched))} to "
+            f"{' and '.join(falls)}. Add such rows to the training data."
+        )
+    return doubts + attacker.doubts
+
+
+def _plainly_worse(before: Flags, after: Flags) -> bool:
+    """Whether a tenth of the right answers are lost, by more than chance (McNemar's test)."""
+    fall, changed = int(before.sum() - after.sum()), int((before != after).sum())
+    return fall > max(_WARNING_LOSS * before.sum(), 2 * changed**0.5)
 
 
 def _metrics(attacker: Attacker, outcome: Outcome, correct: Flags, robust: Flags) -> dict[str, Any]:

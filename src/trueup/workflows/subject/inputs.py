@@ -57,7 +57,7 @@ def texts_of(dataset: Dataset, column: str | None = None) -> list[str]:
         name = dataset.input_column
     elif column is not None and name_key(column) in map(name_key, dataset.cells):
         name = find_columns([column], dataset.cells)[0]
-    elif len(found := [c.name for c in dataset.columns if c.kind == Kind.TEXT]) == 1:
+    elif len(found := _wordiest(dataset)) == 1:
         name = found[0]
     else:
         raise InputError("The model takes texts. Name their column with --text.")
@@ -134,6 +134,12 @@ class Pixels:
             image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
         pixels = np.asarray(image.convert("L") if channels == 1 else image)
         return pixels.reshape(height, width, channels).transpose(2, 0, 1)
+
+
+def _wordiest(dataset: Dataset) -> list[str]:
+    """The columns of text; failing those, of categories, as which repeated texts are read."""
+    texts = [column.name for column in dataset.columns if column.kind == Kind.TEXT]
+    return texts or [column.name for column in dataset.columns if column.kind == Kind.CATEGORY]
 
 
 def _loose(name: str) -> str:
