@@ -32,7 +32,7 @@ ROWS = 300
 
 
 def processor_seconds():
-    """Of this process and its finished children, so that other work on the machine does not count."""
+    """Of this process and its finished children, so that other work does not count."""
     return sum(os.times()[:4])
 
 

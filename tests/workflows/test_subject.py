@@ -239,6 +239,7 @@ def test_trusted_files_open():
     for name in ("model.joblib", "model.pkl"):
         assert answers(name, X, Y, trust=True) == model.predict(X).tolist()
 
+    torch.manual_seed(0)
     network, x = torch.nn.Linear(10, 3), torch.tensor(X).float()
     torch.save(network, "whole.pt")
     torch.jit.script(network).save("script.pt")
@@ -249,6 +250,12 @@ def test_trusted_files_open():
         np.testing.assert_allclose(
             probabilities(name, X, Y), network(x).softmax(1).detach(), atol=1e-5
         )
+    robust = {
+        tuple(trueup.attack(name, X, network(x).argmax(1), eps=0.2, trust=True).rows["robust"])
+        for name in ("whole.pt", "script.pt", "fixed.pt2", "any.pt2")
+    }
+    assert len(robust) == 1
+    assert 0 < sum(robust.pop()) < len(X)
     torch.save(network.state_dict(), "weights.pt")
     with pytest.raises(InputError, match="weights but not the network"):
         open_model("weights.pt", trust=True)
@@ -264,11 +271,13 @@ def broken(): raise KeyError("weights")
 class Net(torch.nn.Module):
     def forward(self, x): return {"logits": in_torch(x)}
 net = Net()
+class Wrapper:
+    def predict_proba(self, x): return torch.tensor(scores(x)).softmax(1).numpy()
 """
 
 
 @pytest.mark.parametrize(
-    "name", ["zoo:scores", "zoo:in_torch", "zoo.py:build", "zoo:Net", "zoo:net"]
+    "name", ["zoo:scores", "zoo:in_torch", "zoo.py:build", "zoo:Net", "zoo:net", "zoo:Wrapper"]
 )
 def test_a_factory_or_what_it_would_return(name, folder):
     (folder / "zoo.py").write_text(ZOO)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -145,8 +145,12 @@ def _from_estimator(model: Any, sample: Any, classes: Sequence[Any] | None) -> P
     if not hasattr(model, "classes_"):
         if hasattr(model, "__sklearn_tags__"):
             raise InputError(f"This {type(model).__name__} is not a fitted classifier.")
-        return _from_function(getattr(model, "predict_proba", model.predict), sample, classes)
+        return _from_function(
+            getattr(model, "predict_proba", None) or model.predict, sample, classes
+        )
     named = np.asarray(model.classes_).tolist()
+    if not hasattr(model, "predict"):
+        return replace(_from_function(model.predict_proba, sample, named), classes=named)
 
     def decide(batch: Any) -> Ints:
         return class_columns(run(model.predict, batch).ravel(), named)

@@ -31,7 +31,9 @@ def _blur(images: Floats, share: float, random: np.random.Generator) -> Floats:
     return gaussian_filter(images, share * min(images.shape[2:]) ** 0.5, axes=(2, 3), truncate=3)
 
 
-def _jpeg(images: Floats, quality: float, random: np.random.Generator) -> Floats:
+def jpeg(images: Floats, quality: float) -> Floats:
+    """(rows, channels, height, width) images in [0, 1], after a round trip through JPEG."""
+
     def compressed(pixels: np.ndarray) -> np.ndarray:
         file = io.BytesIO()
         Image.fromarray(pixels).save(file, "JPEG", quality=int(quality))
@@ -55,7 +57,7 @@ IMAGE_CORRUPTIONS: dict[
 ] = {
     "noise": (_noise, (0.04, 0.08, 0.16)),  # standard deviation
     "blur": (_blur, (0.08, 0.14, 0.22)),  # the same, over the root of the shorter side
-    "jpeg": (_jpeg, (50, 25, 10)),  # quality
+    "jpeg": (lambda images, quality, _: jpeg(images, quality), (50, 25, 10)),  # quality
     "contrast": (_contrast, (0.6, 0.4, 0.2)),  # the share that is kept
 }
 

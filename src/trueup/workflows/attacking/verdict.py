@@ -84,14 +84,13 @@ def judge_robustness(subject: Subject, threat: Threat) -> CheckResult:
 
 
 def _weak_class(outcome: Outcome, correct: Flags, robust: Flags, lost: float) -> int | None:
-    """The class that surely loses most, if that is a tenth and twice what all rows lose."""
+    """The class that surely loses most, if that is a tenth and is not just the general trend."""
+    notable = _WARNING_LOSS if lost < _WARNING_LOSS else 2 * lost
     least_lost = {
         int(code): _interval(~robust[correct & (outcome.truth == code)])[0]
         for code in np.unique(outcome.truth[correct])
     }
-    weak = {
-        code: share for code, share in least_lost.items() if share >= max(_WARNING_LOSS, 2 * lost)
-    }
+    weak = {code: share for code, share in least_lost.items() if share >= notable}
     return max(weak, key=weak.__getitem__, default=None)
 
 
