@@ -20,8 +20,8 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
 
 
 def choose(rows: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    """Take the flagged rows from ``chosen`` and the rest from ``otherwise``."""
-    return torch.where(per_row(rows, chosen), chosen, otherwise)
+    """Take the flagged rows from ``chosen`` and the rest from ``otherwise``; both are finite."""
+    return otherwise.lerp(chosen, per_row(rows.to(chosen.dtype), chosen))  # faster than where()
 
 
 def length(move: Tensor, order: float = 2) -> Tensor:

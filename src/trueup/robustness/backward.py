@@ -15,10 +15,11 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from trueup.numerics.ascent import per_row
+from trueup.robustness.bridges import straight_through
 
 _THIN = 3  # input channels up to which a convolution's own backward pass is slow on a CPU
-_RELUS = {functional.relu, torch.relu, Tensor.relu}
-_RELUS_IN_PLACE = {torch.relu_, Tensor.relu_}
+_RELUS = {functional.relu, torch.relu, Tensor.relu, torch.relu_, Tensor.relu_}
+_CURVES = {functional.silu, functional.gelu, functional.elu, functional.softplus, functional.mish}
 
 
 class BetterBackward(TorchFunctionMode):
@@ -39,10 +40,20 @@ class BetterBackward(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is torch.conv2d and not kwargs and _is_thin(*args):
             return _ThinConvolution.apply(*args)
-        softened = self.softness and args and (func in _RELUS or func in _RELUS_IN_PLACE)
-        if softened and args[0].requires_grad and args[0].ndim > 1:
-            in_place = func in _RELUS_IN_PLACE or kwargs.get("inplace", False)
-            return _SoftRelu.apply(args[0], self.softness, in_place)
+        x = args[0] if self.softness and args else None
+        if not (isinstance(x, Tensor) and x.requires_grad and x.ndim > 1):
+            return func(*args, **kwargs)
+        in_place = kwargs.get("inplace") or func in (torch.relu_, Tensor.relu_)
+        if func in _RELUS or func is functional.leaky_relu:
+            return _SoftRelu.apply(x, self.softness, kwargs.get("negative_slope", 0), in_place)
+        if func in _CURVES:  # these bend over a width of about 1, so stretch that
+            stretch = 1 + _width(x, self.softness)
+            kwargs = {k: v for k, v in kwargs.items() if k != "inplace"}
+            stand_in = func(x / stretch, *args[1:], **kwargs) * stretch
+            result = straight_through(func(x.detach(), *args[1:], **kwargs), stand_in)
+            return x.copy_(result) if in_place else result
+        if func is functional.max_pool2d and _halves(*args, **kwargs):
+            return _SoftMaxPool.apply(x, 0.4 * self.softness)
         return func(*args, **kwargs)
 
 
@@ -51,6 +62,19 @@ def _is_thin(x: Tensor, weight: Tensor, *settings: Any) -> bool:
         return False
     fixed = not weight.requires_grad and not getattr(settings[0], "requires_grad", False)
     return fixed and x.requires_grad and x.is_cpu and x.ndim == 4 and x.shape[1] <= _THIN
+
+
+def _halves(x: Tensor, kernel_size: Any, stride: Any = None, *others: Any, **named: Any) -> bool:
+    """Whether a pooling is the usual one: over 2 by 2 tiles that cover an image exactly."""
+    plain = not others and not named.get("padding") and named.get("dilation", 1) == 1
+    tiles = all(size in (2, (2, 2)) for size in (kernel_size, stride or kernel_size))
+    whole = x.ndim == 4 and x.shape[2] % 2 == x.shape[3] % 2 == 0
+    return plain and tiles and whole
+
+
+def _width(x: Tensor, softness: float) -> Tensor:
+    largest = x.detach().amax(dim=tuple(range(1, x.ndim)))
+    return per_row(largest.abs_().mul_(softness).add_(1e-20), x)
 
 
 class _ThinConvolution(torch.autograd.Function):
@@ -71,13 +95,31 @@ class _ThinConvolution(torch.autograd.Function):
 
 class _SoftRelu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, softness: float, in_place: bool) -> Tensor:
-        width = x.amax(dim=tuple(range(1, x.ndim))).abs_().mul_(softness).add_(1e-20)
-        ctx.gate = (x / per_row(width, x)).sigmoid_()
+    def forward(ctx: Any, x: Tensor, softness: float, leak: float, in_place: bool) -> Tensor:
+        ctx.gate = (x / _width(x, softness)).sigmoid_()
         if in_place:
             ctx.mark_dirty(x)
-        return x.relu_() if in_place else x.relu()
+        if not leak:
+            return functional.relu(x, in_place)
+        ctx.gate.mul_(1 - leak).add_(leak)
+        return functional.leaky_relu(x, leak, in_place)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return gradients[0] * ctx.gate, None, None
+        return gradients[0] * ctx.gate, None, None, None
+
+
+class _SoftMaxPool(torch.autograd.Function):
+    """Shares each tile's gradient out by a softmax, so that the runners-up get some."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, softness: float) -> Tensor:
+        pooled = functional.max_pool2d(x, 2)
+        behind = x - functional.interpolate(pooled, scale_factor=2)
+        ctx.weights = behind.div_(_width(pooled, softness)).clamp_min_(-30).exp_()
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        shares = gradients[0] / functional.avg_pool2d(ctx.weights, 2, divisor_override=1)
+        return functional.interpolate(shares, scale_factor=2).mul_(ctx.weights), None

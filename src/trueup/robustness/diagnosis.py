@@ -33,12 +33,14 @@ class Diagnosis:
         obstacles: What was seen and done.
         has_gradient: Whether the view gives any.
         needs_scores: Whether its gradients are approximate, or absent.
+        softens: Whether it has activations or poolings whose backward pass can be softened.
     """
 
     view: Victim
     obstacles: tuple[Obstacle, ...]
     has_gradient: bool
     needs_scores: bool
+    softens: bool = False
 
 
 def diagnose(victim: Victim, task: Task) -> Diagnosis:
@@ -69,7 +71,16 @@ def diagnose(victim: Victim, task: Task) -> Diagnosis:
         obstacles.append(Obstacle("missing", seen, "The search used its scores alone."))
         return Diagnosis(view, tuple(obstacles), has_gradient=False, needs_scores=True)
     view = replace(view, bridge=bridge)
-    return Diagnosis(view, tuple(obstacles), has_gradient=True, needs_scores=bridge is not None)
+    if bridge is not None or victim.random:
+        return Diagnosis(
+            view, tuple(obstacles), True, needs_scores=bridge is not None, softens=True
+        )
+    exact, soft = (_gain(view, ball, goal, lead, softness) for softness in (0, 0.15))
+    if soft > 1.05 * exact > 0:
+        seen = f"An attack gets {soft / exact - 1:.0%} further if it sees past inactive units."
+        answer = "Activations and poolings were smoothed in the backward pass."
+        obstacles.append(Obstacle("misleading", seen, answer))
+    return Diagnosis(view, tuple(obstacles), True, needs_scores=False, softens=soft != exact)
 
 
 def best_bridge(victim: Victim, task: Task) -> tuple[Callable[[Tensor], Bridge] | None, set[str]]:
@@ -87,9 +98,7 @@ def best_bridge(victim: Victim, task: Task) -> tuple[Callable[[Tensor], Bridge] 
             directions.append(direction)
 
     def gain(bridge: type[Bridge] | None) -> float:
-        view = replace(victim, bridge=bridge, slack=math.inf)
-        reached = Climb(steps=8).run(view, State(goal=goal, ball=ball))[1]
-        return float((reached - lead).mean())
+        return _gain(replace(victim, bridge=bridge), ball, goal, lead, softness=0.06)
 
     if not rivals:
         return None, set()
@@ -100,9 +109,15 @@ def best_bridge(victim: Victim, task: Task) -> tuple[Callable[[Tensor], Bridge] 
     return best, rivals[best] if best else set()
 
 
+def _gain(victim: Victim, ball: Ball, goal: Goal, lead: Tensor, softness: float) -> float:
+    """By how much a short attack, which no success ends, raises the mean margin."""
+    attack, state = Climb(steps=5, softness=softness), State(goal=goal, ball=ball)
+    return float((attack.run(replace(victim, slack=math.inf), state)[1] - lead).mean())
+
+
 def _pilot(victim: Victim, task: Task) -> tuple[Ball, Goal, Tensor]:
     """A few rows, the goal of changing their prediction, and their margins."""
-    ball = task.ball(probe_rows(task))
+    ball = task.ball(probe_rows(task, 24))
     if not 0 < task.eps < math.inf:
         radius = float(ball.distance(ball.centre + 0.05 * ball.scale)[0])
         ball = replace(ball, radius=radius)

@@ -14,7 +14,7 @@ from trueup.progress import progress_bar
 from trueup.robustness.attacks.base import Network
 from trueup.robustness.diagnosis import diagnose
 from trueup.robustness.result import Evaluation
-from trueup.robustness.search import MISLEADING, Search
+from trueup.robustness.search import Search
 from trueup.robustness.session import session
 from trueup.robustness.task import Bounds, Task, checked_radius
 
@@ -85,12 +85,13 @@ def evaluate(
                 if diagnosis and len(open_rows := left[broken_at[left] > radius]):
                     search = Search(diagnosis, replace(task, eps=radius), open_rows, seed)
                     search.run()
-                    distance = search.ball.distance(search.best).double().clamp_max(radius)
-                    broken_at[open_rows] = broken_at[open_rows].where(search.standing, distance)
-                    obstacles |= {MISLEADING: None} if search.misled else {}
-                    if radius == eps:
-                        adversarial[open_rows.to(adversarial.device)] = search.best.to(adversarial)
-                        attacked[open_rows] = search.prediction
+                    obstacles |= dict.fromkeys(search.obstacles)
+                    broken, distance = ~search.standing, search.ball.distance(search.best)
+                    broken_at[open_rows[broken]] = distance[broken].double().clamp_max(radius)
+                    keep = broken | (radius == eps)
+                    kept = open_rows[keep]
+                    adversarial[kept.to(adversarial.device)] = search.best[keep].to(adversarial)
+                    attacked[kept] = search.prediction[keep]
                 left = left[broken_at[left] <= radius]
             advance(len(pool))
     return Evaluation(

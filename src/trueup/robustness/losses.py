@@ -58,9 +58,9 @@ def log_odds(logits: Tensor, goal: Goal) -> Tensor:
 def logit_ratio(logits: Tensor, goal: Goal) -> Tensor:
     """The margin over the gap between the first and third logit (DLR; Croce and Hein, 2020).
 
-    It ignores the scale of the logits. With two classes it is the margin.
+    It ignores the scale of the logits. With two classes, or a target, it is the margin.
     """
-    if logits.shape[1] < 3:
+    if logits.shape[1] < 3 or goal.targeted:
         return margin(logits, goal)
     top = logits.topk(3).values
     return margin(logits, goal) / (top[:, 0] - top[:, 2] + 1e-12)

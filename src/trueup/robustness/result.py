@@ -28,7 +28,8 @@ class Evaluation:
     Attributes:
         robust: Whether the row is classified correctly and no attack changed that.
         adversarial: The worst input found, shaped like ``x``. It is misclassified wherever
-            ``robust`` is false. A row that was wrong to begin with is unchanged.
+            ``robust`` is false, and then lies at ``radius``. A row that was wrong to begin with
+            is unchanged.
         correct: Whether the untouched row is classified correctly.
         prediction: The class given to the untouched row.
         adversarial_prediction: The class given to ``adversarial``.

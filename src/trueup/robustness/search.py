@@ -1,90 +1,45 @@
-"""Spend the budget where a row may still break.
-
-The search goes through stages of growing cost. For each row and rival class it knows the *gap*
-that is left to close, and how much the attacks have *gained* so far. A stage takes on a row or
-pair if ``gap <= reach * gained + patience * (gained in the last stage)``. That rule looks at no
-other row and ignores the scale of the logits.
-"""
+"""Spend the budget where a row may still break: the search behind ``evaluate``."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from trueup.robustness import stages
 from trueup.robustness.attacks.base import Iterative, State, generator
-from trueup.robustness.attacks.climb import Climb
-from trueup.robustness.attacks.square import Square
 from trueup.robustness.diagnosis import Diagnosis
 from trueup.robustness.losses import Goal
 from trueup.robustness.result import Obstacle
 from trueup.robustness.secants import MOST_VALUES, with_secants
 from trueup.robustness.session import recheck
+from trueup.robustness.stages import Stage
 from trueup.robustness.task import Task
 from trueup.robustness.victim import Victim
 
 RIVALS = 9  # the most classes that one row is attacked against, one by one
 
-
-@dataclass(frozen=True)
-class Stage:
-    """One attack, and the rows that it takes on.
-
-    Attributes:
-        attack: What to run.
-        reach: See the module's rule.
-        patience: Likewise.
-        aim: Against all classes at once; against each rival of the rows that pass the rule; or
-            against the rivals that pass it themselves.
-        start: At the centre, at random, or at the row's best point.
-    """
-
-    attack: Iterative
-    reach: float = math.inf
-    patience: float = 0.0
-    aim: Literal["all", "each", "near"] = "all"
-    start: Literal["centre", "random", "best"] = "centre"
-
-
-GRADIENTS = (
-    Stage(Climb(steps=4)),
-    Stage(Climb(steps=10, softness=0.1), reach=4),
-    Stage(Climb(steps=4), reach=1, patience=2, aim="each"),
-    Stage(Climb(steps=15), reach=0.5, aim="near"),
-    Stage(Climb(steps=40, softness=0.1), reach=0.2, patience=2, aim="near", start="random"),
-    Stage(Climb(steps=40, softness=0.01, step_size=0.5, blur=0), 0.1, 2, start="best"),
-)
-SECANTS = (
-    Stage(Climb(steps=4), reach=20),
-    Stage(Climb(steps=3), reach=1, aim="each"),
-    Stage(Climb(steps=10, step_size=0.5, blur=0), reach=0.1, patience=2, start="best"),
-)
-GLANCE = Stage(Square(steps=1))
-FIRST_SCORES = Stage(Square(steps=100))
-SCORES = (
-    Stage(Square(steps=400), reach=5, patience=5),
-    Stage(Square(steps=1500), reach=1, patience=4),
-    Stage(Square(steps=3000, share=0.1), reach=0.3, patience=4, start="best"),
-)
-SECOND_OPINION = Stage(Square(steps=40, share=0.1), start="best")
-
-MISLEADING = Obstacle(
+_BY_SCORES = "Score-based search followed the gradient attacks."
+BEATEN = Obstacle("misleading", "Random changes got further than the gradients did.", _BY_SCORES)
+RUGGED = Obstacle("misleading", "The loss is rugged, so ascent was slow to settle.", _BY_SCORES)
+PEAKS = Obstacle(
     "misleading",
-    "Changes made at random raised the loss where its gradients could not.",
-    "Score-based search followed the gradient attacks.",
+    "Gradients led to low peaks of the loss, and other starts to much higher ones.",
+    "More rows were restarted, also from where score-based search ended.",
 )
 
 
 class Search:
-    """The search of some correctly classified rows, a few batches of them, within one ball.
+    """The search of a few batches of correctly classified rows, within one radius.
 
     Attributes:
         best: The worst input so far for each row.
         prediction: The real model's class for ``best``, once :meth:`run` has returned.
-        misled: Whether score-based search showed up the gradients.
+        obstacles: What the search itself ran into.
+        leads: The highest lead seen for each row and class; ``first`` holds the untouched rows'.
+        merit: The margin of ``best``.
     """
 
     def __init__(self, diagnosis: Diagnosis, task: Task, rows: Tensor, seed: int) -> None:
@@ -93,9 +48,9 @@ class Search:
         self.best, self.prediction = self.ball.centre.clone(), self.goal.classes.clone()
         parts = self.ball.centre.split(task.batch_size)
         self.first = _leads(torch.cat([self.victim.logits(x) for x in parts]), self.goal)
-        self.leads, self.earlier = self.first.clone(), self.first
-        self.merit = self.first.amax(dim=1).to(self.best.dtype).clamp_max(0)
-        self.misled = False
+        self.leads, self.earlier = self.first.clone(), self.first.amax(dim=1)
+        self.merit = self.earlier.to(self.best.dtype).clamp_max(0)
+        self.obstacles: list[Obstacle] = []
 
     @property
     def standing(self) -> Tensor:
@@ -104,60 +59,114 @@ class Search:
 
     def run(self) -> None:
         """Go through the stages that the model calls for."""
-        if self.diagnosis.has_gradient:
-            for stage in GRADIENTS:
-                self._play(stage, self.victim)
-            self.misled = not self.diagnosis.needs_scores and self._scores_do_better()
-        if self.misled or self.diagnosis.needs_scores:
-            self._search_scores()
+        doubted = self._follow_gradients() if self.diagnosis.has_gradient else self.standing
+        if doubted.any():
+            self._follow_scores(doubted)
         self._confirm(self.standing)
 
-    def _search_scores(self) -> None:
-        if self.victim.random and self.diagnosis.has_gradient and not self.misled:
-            return  # noise drowns the small changes that this search lives on
+    def _follow_gradients(self) -> Tensor:
+        """Run the gradient stages, and return the rows on which they are not to be trusted."""
+        self._play(*stages.OPENING)
+        opening = self.leads.amax(dim=1)
+        self._play(*stages.OTHER_STARTS)
+        late = (self.leads.amax(dim=1) - opening) / self._gained()
+        rugged = not self.diagnosis.softens and late[self.standing].nanmedian() > 0.05
+        self._play(*stages.AIMED, stages.RESTARTS[0])
+        peaks = self._surprised()
+        if peaks:
+            self._restart()
+        self._play(*stages.POLISH)
+        if self.diagnosis.needs_scores and not self.victim.random:  # noise drowns a blind search
+            return self.standing
+        doubted, improvable = self._beaten(), self._improvable()
+        if improvable and not peaks:
+            self._restart()
+            self._play(*stages.POLISH)
+        if improvable or doubted.sum() > max(0.1 * len(doubted[self.standing]), 1):
+            self.obstacles.append(BEATEN)
+        elif rugged:
+            self.obstacles.append(RUGGED)
+        return self.standing if {BEATEN, RUGGED} & set(self.obstacles) else doubted
+
+    def _restart(self) -> None:
+        self.obstacles.append(PEAKS)
+        for stage in stages.RESTARTS[1:]:
+            self._play(stage)
+            if not self._surprised():
+                break
+
+    def _surprised(self) -> bool:
+        """Whether the last stage made large gains on more than a few rows."""
+        return int((self._progress() > 0.1 + self._noise()).sum()) > max(len(self.best) / 200, 1)
+
+    def _beaten(self) -> Tensor:
+        """The rows where gradients gained nothing, or less than one random try."""
+        self._play(stages.GLANCE)
+        return self.standing & ~(self._progress() <= self._noise().where(self._gained() > 0, -1))
+
+    def _improvable(self) -> bool:
+        """Whether score-based search does better on the rows where gradients tried hardest."""
+        self.earlier = self.leads.amax(dim=1)
+        eligible = self.standing & (self._gained() > 0)
+        nearness = (self.earlier / self._gained()).where(eligible, -math.inf)
+        nearest = nearness.topk(min(8, int(eligible.sum()))).indices
+        for stage in stages.SECOND_OPINIONS:
+            self._attack(stage, replace(self.victim, slack=math.inf), nearest, None)
+        improved = (self._progress() > 0.06 + self._noise())[nearest]
+        return int(improved.sum()) > len(nearest) / 4
+
+    def _follow_scores(self, among: Tensor) -> None:
         values = self.best[0].numel()
-        self._play(FIRST_SCORES, self.victim)
-        if not self.diagnosis.has_gradient and values <= MOST_VALUES:
-            for stage in SECANTS:
-                self._play(stage, with_secants(self.victim, self.task))
-        for stage in SCORES:
-            steps = min(stage.attack.steps, 100 * values) // self.victim.draws
-            self._play(replace(stage, attack=replace(stage.attack, steps=steps)), self.victim)
+        blind = not self.diagnosis.has_gradient or BEATEN in self.obstacles
+        self._play(stages.FIRST_SCORES, among=among)
+        if blind and values <= MOST_VALUES and self._scores_lead():
+            self._play(*stages.SECANTS, view=with_secants(self.victim, self.task), among=among)
+        for stage in stages.SCORES:
+            steps = min(stage.attack.steps, 500 + 100 * values) // self.victim.draws
+            reach = stage.reach if blind else stage.reach / 4  # gradients have made a good start
+            stage = replace(stage, attack=replace(stage.attack, steps=steps), reach=reach)
+            self._play(stage, among=among, plateaus=blind)
 
-    def _scores_do_better(self) -> bool:
-        """Whether one random try often beats the gradients, or a few improve on their best."""
-        rows, before = self.standing, self.merit.clone()
-        gained = before - self.first.amax(dim=1)
-        if not rows.any():
-            return False
-        self._play(GLANCE, self.victim)
-        beaten = (gained <= 0) | (self.merit > before + 2 * self.victim.slack)
-        if beaten[rows].float().mean() > 0.1:
-            return True
-        closeness = (before / gained).where(self.standing & (gained > 0), -math.inf)
-        nearest = closeness.topk(min(8, int((closeness > -math.inf).sum()))).indices
-        self._attack(SECOND_OPINION, self.victim, nearest, None)
-        improved = (self.merit - before > 0.05 * gained + 2 * self.victim.slack)[nearest]
-        return bool(improved.sum() > len(nearest) / 4)
+    def _scores_lead(self) -> bool:
+        """Whether the last stage, a short blind search, got further than gradients did."""
+        return not self.diagnosis.has_gradient or self._surprised()
 
-    def _play(self, stage: Stage, view: Victim) -> None:
-        """Run a stage on the rows or pairs that pass its rule."""
-        gained, lately = self.leads - self.first, self.leads - self.earlier
-        gained, lately = gained.nan_to_num_(0), lately.nan_to_num_(0)  # in the row's own class
-        if stage.aim != "near":  # what one class gained shows what another might
-            gained, lately = gained.amax(dim=1, keepdim=True), lately.amax(dim=1, keepdim=True)
-        near = -self.leads <= stage.reach * gained + stage.patience * lately
-        if stage.reach == math.inf or isinstance(stage.attack, Square):
-            near |= gained <= 0  # a plateau tells nothing of what lies beyond it
-        near &= self.standing[:, None]
-        self.earlier = self.leads.clone()
-        if stage.aim == "all":
-            self._attack(stage, view, near.any(dim=1).nonzero()[:, 0], None)
-            return
-        rivals = self.leads.topk(min(RIVALS, self.leads.shape[1] - 1)).indices
-        chosen = near.gather(1, rivals) if stage.aim == "near" else near.any(dim=1, keepdim=True)
-        ranks, rows = chosen.expand_as(rivals).T.nonzero().unbind(dim=1)  # likeliest rivals first
-        self._attack(stage, view, rows, rivals[rows, ranks])
+    def _gained(self) -> Tensor:
+        """The most that any rival of each row has gained, which shows what another might."""
+        return (self.leads - self.first).nan_to_num_(0).amax(dim=1)
+
+    def _narrowed(self) -> Tensor:
+        return self.leads.amax(dim=1) - self.earlier
+
+    def _progress(self) -> Tensor:
+        """What the last stage did, as a share of what all did."""
+        return self._narrowed() / self._gained()
+
+    def _noise(self) -> Tensor:
+        """The progress that rounding, or a random model's luck, could feign."""
+        return 2 * self.victim.slack / self._gained()
+
+    def _play(
+        self,
+        *plan: Stage,
+        view: Victim | None = None,
+        among: Tensor | None = None,
+        plateaus: bool = False,
+    ) -> None:
+        """Run each stage where its rule holds, and on ``plateaus`` where nothing was gained."""
+        for stage in plan:
+            gained = self._gained()[:, None]
+            near = -self.leads <= stage.reach * gained + stage.patience * self._narrowed()[:, None]
+            if plateaus or stage.reach == math.inf:
+                near |= gained <= 0
+            near &= (self.standing if among is None else self.standing & among)[:, None]
+            self.earlier = self.leads.amax(dim=1)
+            if stage.aimed:
+                rivals = self.leads.topk(min(RIVALS, self.leads.shape[1] - 1)).indices
+                ranks, rows = near.gather(1, rivals).T.nonzero().unbind(dim=1)  # likeliest first
+                self._attack(stage, view or self.victim, rows, rivals[rows, ranks])
+            else:
+                self._attack(stage, view or self.victim, near.any(dim=1).nonzero()[:, 0], None)
 
     def _attack(self, stage: Stage, view: Victim, rows: Tensor, rivals: Tensor | None) -> None:
         """Attack rows, which may repeat, a batch at a time."""
@@ -165,15 +174,25 @@ class Search:
         waiting = torch.arange(len(rows), device=rows.device)
         while len(waiting := waiting[self.standing[rows[waiting]]]):
             now, waiting = waiting[: self.task.batch_size], waiting[self.task.batch_size :]
-            batch = rows[now]
-            state = State(goal=self.goal[batch], ball=self.ball[batch], places=batch)
-            state.random, state.observer = generator(self.seed), self._observe
+            state = self._begin(stage, view, rows[now])
+            state.places, state.observer = rows[now], self._observe
             if rivals is not None:
                 state.rival = rivals[now]
-            if stage.start != "centre":
-                random = stage.start == "random"
-                state.point = state.ball.sample(state.random) if random else self.best[batch]
-            self._keep(batch, *stage.attack.run(view, state))
+            self._keep(rows[now], *stage.attack.run(view, state))
+
+    def _begin(self, stage: Stage, view: Victim, rows: Tensor) -> State:
+        ball, goal, random = self.ball[rows], self.goal[rows], generator(self.seed)
+        state = State(goal=goal, ball=ball, random=random)
+        if isinstance(stage.start, Iterative):
+            state.point = stage.start.search(replace(view, draws=1), goal, ball, random)
+        elif stage.start == "best":
+            state.point = self.best[rows]
+        elif stage.start != "own":
+            way = torch.randn(ball.centre.shape[1:], generator=random).to(ball.centre)
+            if stage.start != "corner":
+                way.fill_(1 if stage.start == "raised" else -1)
+            state.point = ball.ascend(ball.centre, way.expand_as(ball.centre), ball.radius)
+        return state
 
     def _observe(self, state: State) -> None:
         leads = _leads(state.logits, state.goal)
@@ -193,10 +212,9 @@ class Search:
         if not flagged.any():
             return
         for rows in flagged.nonzero()[:, 0].split(self.task.batch_size):
-            self.best[rows], self.prediction[rows] = recheck(
-                self.victim, self.ball[rows], self.best[rows]
-            )
-        self.merit.clamp_max_(0)  # so that a claim that failed stands in the way of no other
+            checked = recheck(self.victim, self.ball[rows], self.best[rows])
+            self.best[rows], self.prediction[rows] = checked
+        self.merit.clamp_max_(-1e-30)  # so that a claim that failed stands in the way of no other
 
 
 def _leads(logits: Tensor, goal: Goal) -> Tensor:

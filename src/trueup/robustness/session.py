@@ -13,13 +13,11 @@ from torch import Tensor, nn
 
 from trueup.errors import InputError
 from trueup.models.lending import frozen, seed_all
-from trueup.numerics.ascent import Ball, choose, length
+from trueup.numerics.ascent import Ball, choose
 from trueup.robustness.losses import Goal, margin
-from trueup.robustness.outputs import SquashWatch, looks_like_probabilities, unpacked
+from trueup.robustness.outputs import SquashWatch, looks_like_probabilities, read_logits, scores_of
 from trueup.robustness.task import Task, checked_task
 from trueup.robustness.victim import Victim
-
-PROBES = 32  # rows on which a model is examined
 
 
 @contextmanager
@@ -44,62 +42,65 @@ def recheck(victim: Victim, ball: Ball, candidate: Tensor) -> tuple[Tensor, Tens
 
     Every example that trueup returns passes through here, whatever the attack claimed.
     """
-    point = choose(length(candidate, 1).isfinite(), candidate, ball.centre)
-    point = ball.clip(ball.project(point))
+    point = ball.clip(ball.project(candidate.nan_to_num(0, 0, 0)))
     outside = ball.distance(point) > ball.radius * (1 + 1e-6)  # by rounding, next to large values
-    point = choose(outside, point.nextafter(ball.centre), point)
+    if outside.any():
+        point = choose(outside, point.nextafter(ball.centre), point)
     return point, victim.predict(point)
 
 
-def probe_rows(task: Task) -> Tensor:
+def probe_rows(task: Task, most: int) -> Tensor:
     """A few rows from all over the data."""
-    count = min(len(task), task.batch_size, PROBES)
+    count = min(len(task), task.batch_size, most)
     return (torch.arange(count) * len(task) // count).to(task.labels.device)
 
 
 def _meet(victim: Victim, task: Task) -> Victim:
     """Find out what the network returns, whether it is random, and how it runs fastest."""
-    x = task.inputs(probe_rows(task))
+    x = task.inputs(probe_rows(task, 8))
     try:
-        scores = victim.output(x)
+        with SquashWatch() as watch:
+            output = victim.call(x)
     except (RuntimeError, TypeError, IndexError) as error:
         raise InputError(f"The model fails on inputs of shape {tuple(x.shape)}: {error}") from error
-    victim = _with_reading(replace(victim, classes=max(scores.shape[1], 2)), task, x, scores)
+    scores = scores_of(output, x).detach()
+    victim = replace(victim, classes=max(scores.shape[1], 2))
+    if watch.undoes(output):
+        victim, scores = replace(victim, reading="squashed"), scores_of(watch.logits, x).detach()
+    elif _gives_probabilities(victim, task, x, scores):
+        victim = replace(victim, reading="probabilities")
     for name, classes in ("y", task.labels), ("target", task.goal.classes):
         if classes.max() >= victim.classes:
             raise InputError(
                 f"{name} holds class {int(classes.max())}, but the model has only "
                 f"{victim.classes} classes, counted from 0."
             )
-    logits = victim.logits(x)
+    logits = read_logits(scores, victim.reading)
     coarse = x.is_cuda or victim.dtype.itemsize < 4  # GPUs round products to 10 bits
     slack = (2e-3 if coarse else 5e-5) * float(logits.abs().amax(dim=1).median())
-    if (victim.logits(x) - logits).abs().max() > slack / 10:
-        goal = Goal(logits.argmax(dim=1))
-        leads = torch.stack([margin(victim.logits(x), goal) for _ in range(8)])
-        return replace(victim, random=True, slack=slack + float(leads.std(dim=0).median()))
     victim = replace(victim, slack=slack)
-    if x.ndim == 4 and x.is_cpu and x.shape[1] > 1:
+
+    def repeats(view: Victim) -> bool:
+        return bool((view.logits(x) - logits).abs().max() <= slack / 2)
+
+    if x.ndim == 4 and x.is_cpu:
         with suppress(RuntimeError, ValueError):  # such as from view(), which needs the usual one
-            faster = replace(victim, layout=torch.channels_last)
-            return faster if (faster.logits(x) - logits).abs().max() <= slack else victim
-    return victim
+            if repeats(faster := replace(victim, layout=torch.channels_last)):
+                return faster
+    if repeats(victim):
+        return victim
+    leads = torch.stack([margin(victim.logits(x), Goal(logits.argmax(dim=1))) for _ in range(8)])
+    return replace(victim, random=True, slack=slack + float(leads.std(dim=0).median()))
 
 
-def _with_reading(victim: Victim, task: Task, x: Tensor, scores: Tensor) -> Victim:
-    victim.passes.forward += len(x)
-    with torch.no_grad(), SquashWatch() as watch:
-        output = unpacked(victim.net(x.to(victim.dtype, copy=True)))
-    logits = watch.logits if output is watch.result else None
-    if logits is not None and logits.numel() == scores.numel():
-        return replace(victim, reading="squashed")
+def _gives_probabilities(victim: Victim, task: Task, x: Tensor, scores: Tensor) -> bool:
     if looks_like_probabilities(scores) and scores.shape[1] == 1:
         # A logit may lie in [0, 1] on these rows by chance, but hardly far away from them too.
         reach = 4 * x.abs().max().clamp_min(1)
-        for _ in range(8):
+        for _ in range(16):
             far = (x + reach * torch.randn_like(x)).clamp(task.low, task.high)
             scores = torch.cat([scores, victim.output(far)])
-    return replace(victim, reading="probabilities") if looks_like_probabilities(scores) else victim
+    return looks_like_probabilities(scores)
 
 
 class _Function(nn.Module):

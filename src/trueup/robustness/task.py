@@ -18,6 +18,8 @@ from trueup.robustness.losses import Goal
 
 Bounds = tuple[Any, Any] | None
 
+_CACHED_VALUES = 2**18  # in a batch; with more, the activations outgrow a CPU's cache
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -95,6 +97,8 @@ def checked_task(
         target = [target] * len(x) if isinstance(target, Integral) else target
         goal = Goal(_checked_classes(target, "target", len(x)).to(device), targeted=True)
     radius = math.inf if eps is None else checked_radius(eps, "eps")
+    if device.type == "cpu":
+        batch_size = min(batch_size, max(_CACHED_VALUES // math.prod(x.shape[1:]), 32))
     task = Task(x, labels, goal, radius, kind, low, high, batch_size)
     _require_inside_bounds(task)
     if eps is not None:

@@ -70,12 +70,15 @@ class Victim:
     bridge: Callable[[Tensor], Bridge] | None = None
     stand_in: Callable[[Tensor], Tensor] | None = None
 
-    def output(self, x: Tensor) -> Tensor:
-        """What the real network returns, with one line per row."""
+    def call(self, x: Tensor) -> Any:
+        """Call the real network, as its user would."""
         self.passes.forward += len(x)
         with torch.no_grad():
-            output = self.net(x.to(self.dtype, copy=True, memory_format=torch.contiguous_format))
-        return scores_of(output, x).detach()
+            return self.net(x.to(self.dtype, copy=True, memory_format=torch.contiguous_format))
+
+    def output(self, x: Tensor) -> Tensor:
+        """What the real network returns, with one line per row."""
+        return scores_of(self.call(x), x).detach()
 
     def predict(self, x: Tensor) -> Tensor:
         """The real network's class for each row; a random one's most common over fresh draws."""

@@ -18,6 +18,7 @@ from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import Tensor, nn
 
 from trueup.errors import InputError, TrainingError
+from trueup.models.lending import seed_all
 from trueup.progress import progress_bar
 from trueup.training.checkpoint import (
     State,
@@ -26,7 +27,7 @@ from trueup.training.checkpoint import (
     restore_optimiser,
     save_checkpoint,
 )
-from trueup.training.isolation import isolated, seed_all
+from trueup.training.isolation import isolated
 from trueup.training.method import Batch, Method, Run
 from trueup.training.rows import Rows
 

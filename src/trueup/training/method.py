@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trueup.errors import InputError
+from trueup.models.lending import class_logits
 from trueup.training.rows import Rows
 
 
@@ -119,7 +120,7 @@ class Run(nn.Module):
 
     def logits(self, inputs: Any) -> Tensor:
         """(networks, batch, classes), in full precision. One logit is read as two classes."""
-        return torch.stack([_class_logits(network(inputs)) for network in self.networks]).float()
+        return torch.stack([class_logits(network(inputs)) for network in self.networks]).float()
 
     @torch.no_grad()
     def predict(self, rows: Rows | None = None) -> Tensor:
@@ -132,7 +133,7 @@ class Run(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """The loss of a batch."""
         if not self.methods:  # the same loss in fewer operations
-            logits = _class_logits(self.networks[0](batch.inputs))
+            logits = class_logits(self.networks[0](batch.inputs))
             return nn.functional.cross_entropy(logits.float(), batch.labels)
         logits = self.logits(batch.inputs)
         with torch.autocast(logits.device.type, enabled=False):
@@ -149,13 +150,6 @@ class Run(nn.Module):
                 if (penalty := method.penalty(logits, batch, self)) is not None:
                     penalties.append(penalty)
             return sum(penalties, losses.sum() / losses.shape[1])
-
-
-def _class_logits(output: Any) -> Tensor:
-    logits = getattr(output, "logits", output)
-    if logits.ndim == 1 or logits.shape[1] == 1:
-        return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
-    return logits
 
 
 def _twin(network: nn.Module) -> nn.Module:

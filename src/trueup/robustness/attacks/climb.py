@@ -26,7 +26,7 @@ class Climb(Iterative):
 
     aims = False
     step_size: float = 1.5
-    softness: float = 0.06
+    softness: float = 0.1
     blur: float = 0.2
 
     def start(self, state: State) -> Tensor:
@@ -36,7 +36,7 @@ class Climb(Iterative):
     def measure(self, victim: Victim, state: State) -> None:
         """Take the gradient at this step's softness."""
         left = 1 - state.index / max(self.steps - 1, 1)
-        super().measure(replace(victim, softness=self.softness * (0.05 + 0.95 * left)), state)
+        super().measure(replace(victim, softness=self.softness * left**4), state)
 
     def objective(self, state: State, logits: Tensor, point: Tensor) -> Tensor:
         """The lead of the rival, or of a weighted mean of all of them."""

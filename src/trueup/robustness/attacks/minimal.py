@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from trueup.numerics.ascent import cosine
+from trueup.numerics.ascent import Ball, choose, cosine
 from trueup.robustness.attacks.base import Iterative, State
+from trueup.robustness.losses import Goal, margin
+from trueup.robustness.victim import Victim
 
 _TINY = 1e-20
 
@@ -41,12 +43,23 @@ class DeepFool(Minimal):
         steps: The most that a row gets.
         candidates: How many of the highest classes to consider, counting the row's own.
         overshoot: How far past the boundary to go, as a share of the step.
+        bisections: Of the line back to the row, which take off most of what was overshot.
     """
 
     aims = False
     steps: int = 50
     candidates: int = 10
     overshoot: float = 0.02
+    bisections: int = 5
+
+    def search(self, victim: Victim, goal: Goal, ball: Ball, random: torch.Generator) -> Tensor:
+        """Cross the boundary, then come back towards it."""
+        far, near = super().search(victim, goal, ball, random), ball.centre
+        for _ in range(self.bisections):
+            middle = near.lerp(far, 0.7)  # the boundary is seldom far from where the walk ended
+            across = margin(victim.logits(middle), goal) > victim.slack
+            far, near = choose(across, middle, far), choose(across, near, middle)
+        return far
 
     def objective(self, state: State, logits: Tensor, point: Tensor) -> Tensor:
         """The lead of each candidate class."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,7 +36,7 @@ class _Penalty(Minimal):
 
     norms = ("l2",)
     rounds: int = 9
-    weight: float = 0.01
+    weight: float = 0.1
 
     def search(self, victim: Victim, goal: Goal, ball: Ball, random: torch.Generator) -> Tensor:
         """Run the loop once per round."""
@@ -46,14 +47,20 @@ class _Penalty(Minimal):
             rows = (~self.finished(State(merit=merit, ball=ball))).nonzero()[:, 0]
             if not len(rows):
                 break
+            won = torch.zeros_like(rows, dtype=torch.bool)
             state = State(goal=goal[rows], ball=ball[rows], weight=weight[rows])
+            state.observer = partial(self._note_wins, won)
             found, reached = self.run(victim, state)
             best[rows] = choose(reached > merit[rows], found, best[rows])
             merit[rows] = reached.maximum(merit[rows])
-            won = reached > -math.inf
             high[rows[won]], low[rows[~won]] = weight[rows[won]], weight[rows[~won]]
-            weight = torch.where(high < math.inf, (low + high) / 2, 10 * weight)
+            weight = (low * high).sqrt().where(low > 0, high / 10).where(high < math.inf, 10 * low)
         return best
+
+    def _note_wins(self, won: Tensor, state: State) -> None:
+        """Only late successes vouch for a weight: the first long steps may succeed with any."""
+        if 2 * state.index >= self.steps:
+            won[state.rows] |= state.lead > state.slack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +125,6 @@ class LBFGS(_Penalty):
 
     steps: int = 30
     rounds: int = 12
-    weight: float = 0.1
     memory: int = 5
 
     def start(self, state: State) -> Tensor:

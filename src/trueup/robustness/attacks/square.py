@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trueup.numerics.ascent import LinfBall, choose, length, per_row, unit
+from trueup.numerics.ascent import Ball, LinfBall, choose, length, per_row, unit
 from trueup.robustness.attacks.base import Iterative, State
 from trueup.robustness.victim import Victim
 
@@ -67,7 +68,7 @@ class Square(Iterative):
     def _to_corner(self, state: State, lower: Tensor, upper: Tensor) -> Tensor:
         window, shape = self._window(state)
         trial, lower, upper = state.held.clone(), lower[window], upper[window]
-        if trial[0].numel() <= _FEW and state.index % 4 == 3:  # a tree's worst may be no corner
+        if trial[0].numel() <= _FEW and state.index % 3 == 2:  # a tree's worst may be no corner
             trial[window] = lower.lerp(upper, torch.rand(shape, generator=state.random).to(trial))
             return trial
         share = (_signs(shape, state) + 1) / 2
@@ -77,16 +78,18 @@ class Square(Iterative):
         return trial
 
     def _along_sphere(self, state: State) -> Tensor:
-        """Empty two windows, and spend what that frees on a bump in one of them."""
-        ball, (window, shape), (other, _) = state.ball, self._window(state), self._window(state)
-        move = state.held - ball.centre
-        bump = _signs(shape, state).expand_as(move[window])
+        """Shrink the whole move a little, and spend what that frees on a bump in the window."""
+        ball, (window, shape) = state.ball, self._window(state)
+        move, signs = state.held - ball.centre, _signs(shape, state)
         if move.ndim > 2:
-            bump = bump * _peak(bump.shape[-2], bump.shape[-1]).to(move)
-        bump = unit(move[window]).add_(unit(bump), alpha=1.001)
-        move[other] = move[window] = 0
+            signs = signs * _peak(*move[window].shape[-2:]).to(move)
+        ahead, behind = (_room(ball, window, side) for side in (signs, -signs))
+        bump = choose(length(ahead) < 0.3 * length(behind), behind, ahead)
+        bump = unit(unit(move[window]).add_(unit(bump), alpha=1.001))
+        move[window] = 0
+        move *= 1 - 0.3 * (1 - state.index / self.steps) * torch.rand((), generator=state.random)
         spare = (ball.radius**2 - length(move) ** 2).clamp_min(0).sqrt()
-        move[window] = unit(bump) * per_row(spare, bump)
+        move[window] = bump * per_row(spare, bump)
         return move.add_(ball.centre)
 
     def _window(self, state: State) -> tuple[tuple[Any, ...], list[int]]:
@@ -107,7 +110,15 @@ def _signs(shape: list[int], state: State) -> Tensor:
     return (2 * torch.randint(2, shape, generator=state.random) - 1).to(state.ball.centre)
 
 
+def _room(ball: Ball, window: tuple[Any, ...], bump: Tensor) -> Tensor:
+    """A bump in the window, weighted by how far the bounds let each value move that way."""
+    centre = ball.centre[window]
+    low, high = (side.expand_as(ball.centre)[window] for side in (ball.low, ball.high))
+    return (torch.where(bump > 0, high, low) - centre).abs_().clamp_max_(ball.radius).mul_(bump)
+
+
+@cache
 def _peak(height: int, width: int) -> Tensor:
     """Weights that fall from the middle of a window to its edge."""
     down, across = (torch.linspace(-1, 1, n + 2)[1:-1] for n in (height, width))
-    return torch.exp(-3 * (down[:, None] ** 2 + across**2))
+    return torch.exp(-15 * (down[:, None] ** 2 + across**2))
