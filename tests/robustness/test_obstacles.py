@@ -201,3 +201,22 @@ def test_other_layers_keep_their_values_and_regain_their_slope_as_softness_goes(
         slopes.append(torch.autograd.grad(output.sum(), x)[0])
     torch.testing.assert_close(slopes[1], slopes[0], atol=1e-3, rtol=0)
     assert (slopes[2] - slopes[0]).abs().max() > 0.05
+
+
+def test_a_black_box_with_as_many_classes_as_features_is_not_taken_for_a_preprocessing():
+    net, x, y = linear_case(classes=8, shape=(8,))
+    result = evaluate(opaque(net), x, y, eps=0.1, norm="l2")
+    assert result.robust.equal(exactly_robust(net, x, y, 0.1, "l2"))
+
+
+def test_a_peak_that_no_gradient_leads_to_is_found_from_another_start():
+    net, x, _ = linear_case(classes=2)
+
+    def trap(x):  # flat until nearly every value has risen
+        rise = 1e4 * (x.mean(dim=1, keepdim=True) - 0.508).relu()
+        return net(x) + torch.cat([-rise, rise], dim=1)
+
+    x = 0.5 + 0.3 * (x - x.mean(dim=1, keepdim=True))
+    x = x[trap(x).argmax(dim=1) == 0]
+    assert PGD()(trap, x, [0] * len(x), eps=0.01).success.float().mean() < 0.7
+    assert evaluate(trap, x, [0] * len(x), eps=0.01).robust_accuracy < 0.3

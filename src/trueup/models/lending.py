@@ -26,7 +26,10 @@ def seed_all(*key: int) -> None:
     seed = int(np.random.SeedSequence(key).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
-    torch.manual_seed(seed)
+    if torch.accelerator.is_available():
+        torch.manual_seed(seed)
+    else:  # the above takes milliseconds to note the seed for devices that never come
+        torch.default_generator.manual_seed(seed)
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from trueup.errors import listed
 from trueup.numerics.ascent import Ball, length, unit
-from trueup.robustness.attacks.base import State
+from trueup.robustness.attacks.base import Iterative, State, generator
 from trueup.robustness.attacks.climb import Climb
+from trueup.robustness.attacks.square import Square
 from trueup.robustness.bridges import Bridge, BridgeCuts, BridgeEntry
 from trueup.robustness.losses import Goal, margin
 from trueup.robustness.result import Obstacle
@@ -75,7 +76,7 @@ def diagnose(victim: Victim, task: Task) -> Diagnosis:
         return Diagnosis(
             view, tuple(obstacles), True, needs_scores=bridge is not None, softens=True
         )
-    exact, soft = (_gain(view, ball, goal, lead, softness) for softness in (0, 0.15))
+    exact, soft = (_gain(Climb(steps=5, softness=s), view, ball, goal, lead) for s in (0, 0.15))
     if soft > 1.05 * exact > 0:
         seen = f"An attack gets {soft / exact - 1:.0%} further if it sees past inactive units."
         answer = "Activations and poolings were smoothed in the backward pass."
@@ -97,21 +98,23 @@ def best_bridge(victim: Victim, task: Task) -> tuple[Callable[[Tensor], Bridge] 
             rivals[kind] = used[0].bridged
             directions.append(direction)
 
-    def gain(bridge: type[Bridge] | None) -> float:
-        return _gain(replace(victim, bridge=bridge), ball, goal, lead, softness=0.06)
-
     if not rivals:
         return None, set()
-    best, most = None, -math.inf if directions[0] is None else gain(None)
+    climb = Climb(steps=5, softness=0.06)
+    best, most = (
+        None,
+        _gain(Square(steps=2) if directions[0] is None else climb, victim, ball, goal, lead),
+    )
     for kind in rivals:
-        if (gained := gain(kind)) > 1.02 * most + victim.slack:
+        gained = _gain(climb, replace(victim, bridge=kind), ball, goal, lead)
+        if gained > 1.02 * most + victim.slack / len(lead):
             best, most = kind, gained
     return best, rivals[best] if best else set()
 
 
-def _gain(victim: Victim, ball: Ball, goal: Goal, lead: Tensor, softness: float) -> float:
-    """By how much a short attack, which no success ends, raises the mean margin."""
-    attack, state = Climb(steps=5, softness=softness), State(goal=goal, ball=ball)
+def _gain(attack: Iterative, victim: Victim, ball: Ball, goal: Goal, lead: Tensor) -> float:
+    """By how much an attack, which no success ends, raises the mean margin."""
+    state = State(goal=goal, ball=ball, random=generator(0))
     return float((attack.run(replace(victim, slack=math.inf), state)[1] - lead).mean())
 
 

@@ -49,10 +49,10 @@ class SquashWatch(TorchFunctionMode):
 
     def undoes(self, output: Any) -> bool:
         """Whether the network's output is nothing but ``logits``, squashed."""
-        return self.logits is not None and _unpacked(output) is self.result
+        return self.logits is not None and unpacked(output) is self.result
 
 
-def _unpacked(output: Any) -> Any:
+def unpacked(output: Any) -> Any:
     """The scores in a network's output, which may hold other things beside them."""
     if isinstance(output, Mapping) and "logits" in output:
         return output["logits"]
@@ -66,7 +66,7 @@ def scores_of(output: Any, x: Tensor) -> Tensor:
         InputError: If it is no such thing, or holds NaN.
     """
     try:
-        scores = torch.as_tensor(_unpacked(output), device=x.device)
+        scores = torch.as_tensor(unpacked(output), device=x.device)
     except (TypeError, ValueError, RuntimeError) as error:
         kind = type(output).__name__
         raise InputError(f"The model returned a {kind}, not a tensor of scores.") from error

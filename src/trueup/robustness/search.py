@@ -116,20 +116,16 @@ class Search:
         return int(improved.sum()) > len(nearest) / 4
 
     def _follow_scores(self, among: Tensor) -> None:
-        values = self.best[0].numel()
-        blind = not self.diagnosis.has_gradient or BEATEN in self.obstacles
         self._play(stages.FIRST_SCORES, among=among)
-        if blind and values <= MOST_VALUES and self._scores_lead():
+        values, ahead = self.best[0].numel(), not self.diagnosis.has_gradient or self._surprised()
+        blind = BEATEN in self.obstacles or (ahead and self.diagnosis.needs_scores)
+        if blind and ahead and values <= MOST_VALUES:
             self._play(*stages.SECANTS, view=with_secants(self.victim, self.task), among=among)
         for stage in stages.SCORES:
             steps = min(stage.attack.steps, 500 + 100 * values) // self.victim.draws
             reach = stage.reach if blind else stage.reach / 4  # gradients have made a good start
             stage = replace(stage, attack=replace(stage.attack, steps=steps), reach=reach)
             self._play(stage, among=among, plateaus=blind)
-
-    def _scores_lead(self) -> bool:
-        """Whether the last stage, a short blind search, got further than gradients did."""
-        return not self.diagnosis.has_gradient or self._surprised()
 
     def _gained(self) -> Tensor:
         """The most that any rival of each row has gained, which shows what another might."""

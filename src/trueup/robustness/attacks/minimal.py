@@ -40,7 +40,7 @@ class DeepFool(Minimal):
     """Step onto the nearest boundary of the linearised model (Moosavi-Dezfooli et al., 2016).
 
     Attributes:
-        steps: The most that a row gets.
+        steps: The most that a row gets. The first tenth go half way, to follow a curved boundary.
         candidates: How many of the highest classes to consider, counting the row's own.
         overshoot: How far past the boundary to go, as a share of the step.
         bisections: Of the line back to the row, which take off most of what was overshot.
@@ -75,7 +75,8 @@ class DeepFool(Minimal):
         sizes = (2 * state.slack - state.loss) / torch.stack(slopes, dim=1).clamp_min(_TINY)
         size, nearest = sizes.min(dim=1)
         gradient = state.gradient[torch.arange(len(point)), nearest]
-        return ball.stride(point, ball.unblocked(point, gradient), (1 + self.overshoot) * size)
+        share = 0.5 if state.index < self.steps // 10 else 1 + self.overshoot
+        return ball.stride(point, ball.unblocked(point, gradient), share * size)
 
     def finished(self, state: State) -> Tensor:
         """The first success ends a row."""

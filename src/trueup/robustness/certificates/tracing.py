@@ -18,7 +18,7 @@ from trueup.errors import InputError
 from trueup.robustness.bridges import call_name
 from trueup.robustness.certificates.layers import Dense, Layer, Reshape
 from trueup.robustness.certificates.operations import READERS, Call, RefusalError
-from trueup.robustness.outputs import _unpacked
+from trueup.robustness.outputs import unpacked
 
 _BLIND = {"shape", "size", "dim", "ndim", "len", "numel", "dtype", "device", "requires_grad"}
 _BLIND |= {"is_cuda", "is_cpu", "is_floating_point", "is_contiguous"}
@@ -45,7 +45,7 @@ def trace(net: Callable[[Tensor], Any], x: Tensor, *, training: bool = False) ->
         UnsupportedLayerError: If the network is anything but a chain of supported operations.
     """
     with _Recorder(x.clone(), training) as recorder:
-        output = _unpacked(net(recorder.value))
+        output = unpacked(net(recorder.value))
     if recorder.refusal:  # the network has caught it
         raise recorder.refusal
     if output is not recorder.value:
