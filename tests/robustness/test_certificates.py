@@ -50,7 +50,7 @@ class Handwritten(nn.Module):
         self.register_buffer("mean", torch.tensor([0.4, 0.6]).view(1, 2, 1, 1))
 
     def forward(self, x):
-        x = functional.max_pool2d(self.conv((x - self.mean) / 0.3).relu(), 2)
+        x = functional.max_pool2d(self.conv((x - self.mean.to(x)) / 0.3).relu(), 2)
         x = functional.dropout(1 - 2 * x.view(x.size(0), -1), training=self.training)
         return functional.log_softmax(self.head(x), dim=1)
 
@@ -218,6 +218,16 @@ def test_each_method_certifies_rows_that_the_one_before_left():
     assert result.certified_accuracy > evaluate(net, x, y, eps=0.004).robust_accuracy - 0.03
 
 
+def test_a_budget_stops_the_costly_methods_and_says_so():
+    net, x = dense(10, 30, 30, 30, 3), torch.rand(300, 10)
+    net[-1].bias.data -= net(x).mean(dim=0).detach()
+    y = net(x).argmax(dim=1)
+    none, some, whole = (certify(net, x, y, eps=0.004, budget=b) for b in (0, 3e6, 1e9))
+    assert none.proofs["crown"] == 0 < some.proofs["crown"] < whole.proofs["crown"]
+    assert (none.cut_short, some.cut_short, whole.cut_short) == (True, True, False)
+    assert none.proofs["crown-interval"] == whole.proofs["crown-interval"]
+
+
 def test_the_result_does_not_depend_on_how_the_work_is_split(monkeypatch):
     net, x = NETWORKS["strided"](), torch.rand(8, 2, 6, 6)
     y = net.eval()(x).argmax(dim=1)
@@ -258,6 +268,12 @@ def test_a_final_softmax_or_sigmoid_changes_nothing(classes):
     bare, squashed = (certify(n, x, y, eps=0.03) for n in (net, nn.Sequential(net, *ending)))
     assert torch.equal(bare.margin, squashed.margin)
     assert 0.2 < bare.certified_accuracy < 1
+
+
+def test_a_sigmoid_of_several_logits_may_round_them_to_a_tie():
+    result = certify(nn.Sigmoid(), [[-1.0, 1], [14, 40]], [1, 1], eps=0.5, bounds=None)
+    assert result.correct.all()
+    assert result.certified.tolist() == [True, False]
 
 
 def swallow(x):

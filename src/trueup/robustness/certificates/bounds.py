@@ -58,12 +58,11 @@ class Enclosure:
                 self._tighten(layer)
             error = layer.rounding(self.boxes[-1]) if rounding else None
             box = layer.interval(self.boxes[-1]).widened(error)
-            mixes = not (isinstance(layer, Affine) and layer.elementwise)
             axes = layer.reach(axes) if isinstance(layer, Affine) and axes is not None else None
             if axes is not None:
                 core = layer.interval(core).widened(error)
-                box, axes = box.within(core.widened(axes)), None if mixes else axes
-            mixed += mixes
+                box, axes = box.within(core.widened(axes)), axes if layer.elementwise else None
+            mixed += not layer.elementwise
             self.boxes.append(box)
             self.errors.append(error)
 
@@ -126,7 +125,8 @@ class Enclosure:
             picks = lower.new_zeros(*units.shape, lower.shape[1]).scatter_(2, units[..., None], 1)
             found = self._lowest(torch.cat([picks, -picks], dim=1).unflatten(2, shape[1:]))
             # Units that only pad a row's list stay as they were, or rows would affect each other.
-            found = found.where(wanted.gather(1, units).repeat(1, 2), -math.inf).chunk(2, dim=1)
-            lower.scatter_reduce_(1, units, found[0], "amax")
-            upper.scatter_reduce_(1, units, -found[1], "amin")
+            found = found.where(wanted.gather(1, units).repeat(1, 2), -math.inf)
+            least, most_negated = found.chunk(2, dim=1)
+            lower.scatter_reduce_(1, units, least, "amax")
+            upper.scatter_reduce_(1, units, -most_negated, "amin")
         self.boxes[-1] = Box(lower.view(shape), upper.view(shape))

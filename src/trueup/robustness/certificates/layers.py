@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -58,7 +59,14 @@ def rounding_error(size: Tensor, operations: int, cut: float = 0.0) -> Tensor:
 
 
 class Layer(ABC):
-    """One step of a network."""
+    """One step of a network.
+
+    Attributes:
+        elementwise: Whether each output comes from an input of its own. Until a second layer that
+            is not so, intervals are exact.
+    """
+
+    elementwise: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor:
@@ -85,14 +93,13 @@ class Layer(ABC):
         return None
 
 
+def values_along(layers: Sequence[Layer], x: Tensor) -> list[Tensor]:
+    """The input, and each layer's output."""
+    return list(accumulate(layers, lambda value, layer: layer(value), initial=x))
+
+
 class Affine(Layer):
-    """A layer that linear bounds pass through without loss.
-
-    Attributes:
-        elementwise: Whether each output comes from an input of its own.
-    """
-
-    elementwise: ClassVar[bool] = False
+    """A layer that linear bounds pass through without loss."""
 
     def reach(self, axes: Tensor) -> Tensor | None:
         """How far each output moves as the input moves in an ellipsoid with these half-axes."""
@@ -186,10 +193,11 @@ class Weighted(Affine):
         """That of a dot product."""
         size = box.magnitude
         size = self.multiply(size, self.weight.to(size).abs()) + self.bias.to(size).abs()
-        return rounding_error(size, self._terms + 2, _TF32_ERROR * self._cuts_factors)
+        return rounding_error(size, self.terms + 2, _TF32_ERROR * self._cuts_factors)
 
     @property
-    def _terms(self) -> int:
+    def terms(self) -> int:
+        """How many products an output adds up."""
         return self.weight[0].numel()
 
     @property
@@ -211,8 +219,9 @@ class Scale(Weighted):
         return slopes * weight
 
     @property
-    def _terms(self) -> int:
-        return 8  # batch normalisation takes several operations to find its factor
+    def terms(self) -> int:
+        """More than one, since batch normalisation takes several steps to find its factor."""
+        return 8
 
 
 class Dense(Weighted):

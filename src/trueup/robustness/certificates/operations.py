@@ -80,14 +80,15 @@ def _dropout(call: Call) -> list[Layer]:
 
 def _mixture(call: Call) -> list[Layer]:
     _require("dtype" not in call.kwargs, "to another type")
-    _require((call.kwargs.get("divisor_override") or 1) > 0, "with a negative divisor")
+    _require(call.function.__name__ != f"{call.name}_", "in place")
+    if call.training:  # nothing is proved, and the network was checked before it began
+        return [Mixture(call.replay)]
     probe = torch.arange(call.x.numel(), device=call.x.device).double().view(call.x.shape)
     try:
         alone = torch.cat([call.replay(row) for row in probe.split(1)])
         _require(alone.allclose(call.replay(probe), rtol=1e-12), "across rows")
     except (RuntimeError, IndexError) as error:
         raise RefusalError("across rows") from error
-    _require(call.result.ndim > 1 or call.x[0].numel() == 1, "that leaves no axis of classes")
     if "pool" in call.name:
         _require(alone.min() >= 0, "with a negative divisor")
         return [Mixture(call.replay, math.prod(call.x.shape[-int(call.name[-2]) :]))]

@@ -57,6 +57,7 @@ class Activation(Layer):
     concave_from: float = math.inf
     steepest: float = 1.0
     exact: bool = False
+    elementwise = True
 
     def __call__(self, x: Tensor) -> Tensor:
         """Its output."""

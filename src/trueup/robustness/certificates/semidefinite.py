@@ -18,11 +18,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trueup.robustness.certificates.layers import Box, Dense, Layer, Reshape, Scale
+from trueup.robustness.certificates.layers import Box, Dense, Layer, Reshape, Scale, values_along
 from trueup.robustness.certificates.relaxations import Activation
 from trueup.robustness.certificates.tracing import UnsupportedLayerError
 
-_RANK, _STEPS = 32, 150
+RANK, STEPS = 32, 150
 _SOLVER_ERROR = 1e-9  # relative; far more than a float64 eigensolve loses on a Gram matrix
 
 
@@ -58,9 +58,7 @@ def two_layers(layers: Sequence[Layer], x: Tensor) -> TwoLayers:
 
 def _matrix(layers: Sequence[Layer], x: Tensor) -> tuple[Tensor, Tensor]:
     """The (outputs, inputs) matrix of affine layers, and their output for one row."""
-    values = [x]
-    for layer in layers:
-        values.append(layer(values[-1]))
+    values = values_along(layers, x)
     weighted = [layer for layer in layers if not isinstance(layer, Reshape)]
     shape = values[-1].shape[1:]
     only = weighted[0] if len(weighted) == 1 else None
@@ -120,7 +118,7 @@ def dual_point(first: Tensor, difference: Tensor) -> Tensor:
     matrix = torch.cat([products.sum(dim=1, keepdim=True), products], dim=1)
     p, q = (
         side.double() + 1e-6 * float(side.mean()) + 1e-30
-        for side in _climb(first, difference, _RANK, _STEPS)
+        for side in _climb(first, difference, RANK, STEPS)
     )
     scaled = matrix / (p[:, None] * q).sqrt()
     gram = scaled @ scaled.T if len(p) < len(q) else scaled.T @ scaled

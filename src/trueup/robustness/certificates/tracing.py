@@ -23,6 +23,7 @@ from trueup.robustness.outputs import unpacked
 _BLIND = {"shape", "size", "dim", "ndim", "len", "numel", "dtype", "device", "requires_grad"}
 _BLIND |= {"is_cuda", "is_cpu", "is_floating_point", "is_contiguous"}
 _RANDOM = {"rand", "randn", "randint", "randperm", "normal", "uniform", "bernoulli", "multinomial"}
+_CASTS = {"to", "type_as"}
 _OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "radd", "rmul"}
 _SOFTMAXES = {"softmax", "log_softmax"}
 
@@ -89,7 +90,7 @@ class _Recorder(TorchFunctionMode):
         used = [t for t in _tensors([args, list(kwargs.values())]) if id(t) in self._past]
         if name in _RANDOM:
             self._refuse(f"'{name}', which is random")
-        if not used or name in _BLIND:
+        if not used or name in _BLIND or (name in _CASTS and id(args[0]) not in self._past):
             return func(*args, **kwargs)
         if name not in READERS and name not in _SOFTMAXES:
             self._refuse(f"'{name}'")
@@ -97,7 +98,7 @@ class _Recorder(TorchFunctionMode):
             self._refuse(f"'{name}' on a second branch, as in a skip connection")
         rest = args[1:]
         if name in ("add", "mul") and rest and rest[0] is self.value:
-            rest = args[0].clone(), *rest[1:]
+            rest = torch.as_tensor(args[0]).clone(), *rest[1:]
         elif not args or args[0] is not self.value or "out" in kwargs:
             self._refuse(f"'{name}' as called")
         result = func(*args, **kwargs)

@@ -32,11 +32,12 @@ class _WorstCase(Method, ABC):
         """(rows, classes) lower bounds on the label's lead, within :attr:`radius`."""
 
     def setup(self, run: Run) -> None:
-        """Require that no later method changes the inputs that are bounded."""
+        """Require inputs that can be bounded, and that no later method changes them."""
+        _floats(next(run.rows.in_order(2))[0], self)
         for later in run.methods[run.methods.index(self) + 1 :]:
             if later.overrides("perturb"):
                 raise InputError(f"List {type(later).__name__} before {type(self).__name__}.")
-        self._step: dict[str, Any] = {"seen": 0, "ramped": 0.0}
+        self._step: dict[str, Any] = {"seen": 0, "ramped": 0.0}  # all made anew in each epoch
 
     @property
     def ramped(self) -> float:
@@ -66,9 +67,10 @@ class _WorstCase(Method, ABC):
         if not self.radius:
             return plain
         x = self._step["inputs"]
-        worst = [-self.margins(at, x, labels, own, run) for at, own in enumerate(logits)]
+        margins = [self.margins(at, x, labels, own, run) for at, own in enumerate(logits)]
+        worst = super().criterion(-torch.stack(margins), labels, rows, run)
         clean = 1 - (1 - self.clean) * self.ramped
-        return torch.lerp(super().criterion(torch.stack(worst), labels, rows, run), plain, clean)
+        return torch.lerp(worst, plain, clean) if clean else worst  # saves a backward pass
 
 
 def _ease_in(share: float, knee: float = 0.25) -> float:
@@ -187,7 +189,11 @@ class NoiseTraining(Method):
 
     def perturb(self, batch: Batch, run: Run) -> Batch:
         """Add fresh noise."""
-        x = batch.inputs
-        if not (isinstance(x, Tensor) and x.is_floating_point()):
-            raise InputError("NoiseTraining needs inputs that are tensors of floats.")
+        x = _floats(batch.inputs, self)
         return batch._replace(inputs=x.add(torch.randn_like(x), alpha=self.sigma))
+
+
+def _floats(inputs: Any, method: Method) -> Tensor:
+    if not (isinstance(inputs, Tensor) and inputs.is_floating_point()):
+        raise InputError(f"{type(method).__name__} needs inputs that are tensors of floats.")
+    return inputs
