@@ -11,7 +11,7 @@ import trueup
 from trueup.cli import options
 from trueup.cli.output import clear_errors
 from trueup.errors import printable
-from trueup.workflows.fitting.catalogue import METHODS, VOTE_METHODS
+from trueup.workflows.fitting.catalogue import DEFENCES, METHODS, VOTE_METHODS
 
 
 def fit(
@@ -31,6 +31,15 @@ def fit(
     clean: Annotated[
         Path | None, typer.Option(metavar="DATA", help="A small set with trusted labels.")
     ] = None,
+    eps: Annotated[
+        str | None,
+        typer.Option(
+            metavar="E",
+            help="Withstand attacks of this radius. Images: in pixels from 0 to 1, as 8/255. "
+            "Tables of numbers: a share of each column's range, as 5%.",
+        ),
+    ] = None,
+    norm: Annotated[str, typer.Option(metavar="linf|l2", help="How --eps is measured.")] = "linf",
     method: Annotated[
         list[str] | None,
         typer.Option(
@@ -74,6 +83,8 @@ def fit(
             classes=classes,
             encoder=encoder,
             clean=clean,
+            eps=eps,
+            norm=norm,
             method=method,
             metric=metric,
             mask=mask,
@@ -147,3 +158,6 @@ def methods() -> None:
     )
     for name, purpose in VOTE_METHODS.items():
         typer.echo(f"{name:19}{purpose}")
+    typer.echo("\nWith --eps and [deep]; they stack with those for wrong labels:")
+    for name, entry in DEFENCES.items():
+        typer.echo(f"{name:19}{entry.purpose}")

@@ -56,12 +56,13 @@ def read_dataset(
     encoding: str = "utf-8-sig",
     exact_labels: bool = False,
     only_named: bool = False,
+    any_classes: bool = False,
 ) -> Dataset:
     """Read a file, a folder of images, a frame or an array, with :func:`trueup.audit`'s options.
 
     For prediction, ``label`` is :data:`UNLABELLED`, and ``only_named`` leaves unread the columns
     that no option names. ``withhold`` names a column that is dropped if it is there. With
-    ``votes``, labels are optional and may be few.
+    ``votes``, labels are optional and may be few; ``any_classes`` too accepts one class, or many.
     """
     if text is not None and image is not None:
         raise InputError("Give --text or --image, not both.")
@@ -74,7 +75,7 @@ def read_dataset(
 
     if classes is not None and votes is None:
         raise InputError("--classes is for use with --votes.")
-    few = votes is not None or only_named
+    few = any_classes or only_named or votes is not None
     read = partial(number_labels if few else read_labels, exact=exact_labels)
     optional = label is None and votes is not None
 

@@ -63,7 +63,7 @@ def apply_rules(rules: Iterable[Rule] | Mapping[str, Rule], frame: Any) -> Votes
         rules = dict(zip(unique_names(names), rules, strict=True))
     if not rules:
         raise InputError("Give at least one labelling function.")
-    rows = [_Row(**cells) for cells in table_from_frame(frame).frame.to_dict("records")]  # type: ignore[misc]
+    rows = [_Row(**cells) for cells in table_from_frame(frame).frame.to_dict("records")]  # type: ignore[arg-type]
     columns = {name: _apply(name, rule, rows) for name, rule in rules.items()}
     votes = as_numbered(wide_votes(Table(pd.DataFrame(columns))))
     return replace(votes, index=getattr(frame, "index", None))

@@ -224,14 +224,14 @@ def _classes(
     refused |= np.isinf(numbers)
     if (numbers >= 0).any() and cast[named].sum() < _FEWEST_VOTES:  # a stray word among numbers
         refused |= named
-    for at in np.flatnonzero(refused):
+    for at in np.flatnonzero(refused).tolist():
         raise InputError(
             f"Source '{owners[at]}' votes for {cells[at]}. A vote is a class name or a class "
             "number from 0; -1 or an empty cell abstains."
         )
     if not (named.any() or (numbers >= 0).any()):
         raise InputError("There are no votes: every source abstains on every row.")
-    for at in np.flatnonzero(numeric):
+    for at in np.flatnonzero(numeric).tolist():
         if numbers[at] == ABSTAIN:
             values[at] = None
         elif not text[at].isdecimal():  # 1.0 is 1, but 007 may be a name

@@ -44,8 +44,8 @@ def model_card(
         "## Limits",
         "",
         "- Scores, prediction sets and the false-alarm rate hold for data like the training data.",
-        "- Calibration was measured before the refit, and coverage is an average over all classes.",
-        "- Fairness and robustness to attack were not measured.",
+        "- Calibration was measured before any refit, and coverage is an average over all classes.",
+        "- Fairness was not measured, nor robustness to any attack that is not named above.",
         "- The folder holds encoded training rows, for its out-of-distribution score. Share it "
         "as you would the data.",
     ]

@@ -180,3 +180,62 @@ class VoteVerification(Verification):
                 "say nothing about such rows. Every method learnt those classes from the votes."
             )
         return " ".join(sentences)
+
+
+@dataclass(frozen=True)
+class RobustVerification(Verification):
+    """The evidence behind a model trained against an attack. Trials are scored under that attack.
+
+    Attributes:
+        threat: What the attack may do.
+        clean: Each trial's score with no attack.
+        certified: Each trial's score if only the rows with a proof count.
+        constant: The score of always giving one answer, which no attack can change.
+    """
+
+    threat: str
+    clean: list[float]
+    certified: list[float]
+    constant: float
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in a sentence or two."""
+        trial, at = self.shipped, self.trials.index(self.shipped)
+        text = (
+            f"When {self.threat}, '{trial.name}' keeps at most {100 * trial.score:.1f}% "
+            f"{self.metric}"
+        )
+        if at:
+            text += (
+                f", and plain training {100 * self.trials[0].score:.1f}%. Without an attack they "
+                f"score {100 * self.clean[at]:.1f}% and {100 * self.clean[0]:.1f}%."
+            )
+        else:
+            text += ". No defence did better, so the model is the plain one."
+        if trial.score <= self.constant + 0.01:
+            text += (
+                " That is no better than always giving the same answer: the radius is too large "
+                "for this data, or the rows too few."
+            )
+        return text
+
+    @property
+    def method(self) -> str:
+        """How the figures were obtained."""
+        labels = "estimated from their complementary labels" if self.corrected else "as labelled"
+        basis = "trusted row" if self.trusted else "held-out row"
+        return (
+            f"Each network was trained on {self.rows:,} rows and scored on "
+            f"{count(self.held_out, basis)}, {labels}. The true score under attack lies between "
+            "the certified and the attacked one. The model is the very network that was attacked."
+        )
+
+    def table(self) -> list[list[str]]:
+        """The trials, under a header."""
+        header, *lines = super().table()
+        figures = zip(lines, self.clean, self.certified, strict=True)
+        return [[header[0], "Clean", "Certified", "Attacked", *header[2:]]] + [
+            [name, f"{100 * clean:.1f}", f"{100 * proved:.1f}", *rest]
+            for (name, *rest), clean, proved in figures
+        ]

@@ -48,7 +48,10 @@ def describe_sources(result: Aggregation, labels: Ints | None = None) -> pd.Data
     truth = np.zeros(result.probs.shape)
     if labels is not None:
         labels = np.asarray(labels)
-        if labels.shape != (len(votes),) or not np.isin(labels, range(-1, truth.shape[1])).all():
+        if (
+            labels.shape != (len(votes),)
+            or not np.isin(labels, range(-1, len(result.classes))).all()
+        ):
             raise InputError("labels must give each row a position in the result's classes, or -1.")
         truth[labels >= 0, labels[labels >= 0].astype(int)] = 1
     checked = votes.sum_ballots(truth).sum(axis=1)

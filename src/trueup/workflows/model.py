@@ -22,10 +22,10 @@ from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
 from trueup.numerics.likelihood import softmax
 from trueup.numerics.neighbours import kth_distance
 from trueup.report.model_card import model_card
-from trueup.report.verification import Verification, VoteVerification
+from trueup.report.verification import RobustVerification, Verification, VoteVerification
 from trueup.uncertainty import alarm_threshold
 from trueup.workflows.features import Encoded, Featuriser, has_content
-from trueup.workflows.fitting.classifiers import Classifier, logits_of
+from trueup.workflows.fitting.classifiers import Classifier, ConvNet, logits_of
 from trueup.workflows.model_folder import read_model_folder, write_model_folder
 
 _REFERENCE_ROWS = 10_000
@@ -75,7 +75,7 @@ class Model:
     set_thresholds: Floats
     novelty: Novelty
     source: str
-    verification: Verification | VoteVerification
+    verification: Verification | VoteVerification | RobustVerification
 
     @property
     def classes_(self) -> np.ndarray:
@@ -129,7 +129,8 @@ class Model:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its card. An earlier model there is replaced, and nothing else is."""
         featuriser, encoder = self.featuriser, self.featuriser.encoder
-        inputs = featuriser.modality + f", embedded with {encoder}" * isinstance(encoder, str)
+        embedded = isinstance(encoder, str) and not isinstance(self.classifier, ConvNet)
+        inputs = featuriser.modality + f", embedded with {encoder}" * embedded
         inputs += ", with its words and word pairs" * (featuriser.phrases is not None)
         card = model_card(
             self.source, inputs, list(_column_kinds(featuriser)), self.classes, self.verification

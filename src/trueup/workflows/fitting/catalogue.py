@@ -68,3 +68,14 @@ VOTE_METHODS = {
     "together": "Train on both, as the trusted rows guide",
 }
 """The methods of ``fit --votes``, and what each does. The last three need trusted rows."""
+
+DEFENCES = {
+    "pgd": Entry("Train on the worst input near each row", "trainers.AdversarialTraining"),
+    "trades": Entry("Keep the prediction steady near each row", "trainers.Trades"),
+    "fast": Entry("One-step attacks, guarded against collapse", "trainers.FastTraining"),
+    "causal-pgd": Entry("CausalAdv: PGD that also aligns style", "trainers.CausalAdv"),
+    "causal-trades": Entry("The same on TRADES", "trainers.CausalAdv", {"variant": "trades"}),
+    "certified": Entry("Train on interval bounds, for a proof", "certificates.CertifiedTraining"),
+    "atcl": Entry("For labels that say what a row is not", "trainers.ATCL"),
+}
+"""The methods of ``fit --eps``; their classes are in :mod:`trueup.robustness`."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from trueup.data import Dataset
 from trueup.errors import require_deep
 from trueup.models.boosting import Trees
 from trueup.models.linear import Dense
-from trueup.numerics.arrays import Floats, Ints
+from trueup.numerics.arrays import Floats, Ints, row_chunks
 from trueup.numerics.likelihood import softmax
 from trueup.weak.mixture import mix_members
 from trueup.workflows.features import Encoded
@@ -35,6 +38,43 @@ class FineTuned:
 
 
 @dataclass(frozen=True)
+class ConvNet:
+    """A small network on the pixels of (channels, height, width) images, with its weights."""
+
+    shape: list[int]
+    weights: dict[str, Floats]
+
+    @cached_property
+    def network(self) -> Any:
+        """The network, which needs PyTorch."""
+        require_deep("A model that was trained with --eps on images")
+        from trueup.models.plain_networks import restore_cnn
+
+        return restore_cnn(self.weights)
+
+    @staticmethod
+    def pixels(dataset: Dataset, shape: Sequence[int]) -> Any:
+        """The images in that shape. An array of floats from 0 to 1 is not rounded to 8 bits."""
+        from trueup.workflows.subject.inputs import Pixels  # which itself needs this module
+
+        assert dataset.images is not None
+        array = dataset.images.array
+        fits = array is not None and array.dtype.kind == "f" and array.shape[1:] == tuple(shape)
+        if array is not None and fits and 0 <= array.min() <= array.max() <= 1:
+            return Pixels(dataset.images, tuple(shape), array.astype(np.float32, copy=False))
+        return Pixels(dataset.images, tuple(shape))
+
+    def logits(self, dataset: Dataset, rows: Ints) -> Floats:
+        """Scores for some readable images."""
+        network, pixels = self.network, self.pixels(dataset, self.shape)
+        import torch
+
+        with torch.inference_mode():
+            parts = (pixels[rows[some]] for some in row_chunks(len(rows), math.prod(self.shape)))
+            return torch.cat([network(torch.tensor(part)) for part in parts]).numpy()
+
+
+@dataclass(frozen=True)
 class Blend:
     """A weighted sum of classifiers' logits, and an offset for each class."""
 
@@ -52,13 +92,15 @@ class Gated:
     gate: Dense
 
 
-Classifier: TypeAlias = Dense | Trees | Blend | Gated | FineTuned
+Classifier: TypeAlias = Dense | Trees | Blend | Gated | FineTuned | ConvNet
 
 
 def logits_of(classifier: Classifier, encoded: Encoded, rows: Ints) -> Floats:
     """(rows, classes) scores for some of the encoded rows."""
     if isinstance(classifier, FineTuned):
         return classifier.network.logits(encoded.dataset, rows)
+    if isinstance(classifier, ConvNet):
+        return classifier.logits(encoded.dataset, rows)
     if isinstance(classifier, Blend):
         logits = np.stack([logits_of(member, encoded, rows) for member in classifier.members], -1)
         return logits @ classifier.weights + classifier.offsets

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from trueup.errors import InputError, require_deep, unknown_name
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.likelihood import forward_loss
 from trueup.workflows.fitting.beliefs import Beliefs
-from trueup.workflows.fitting.catalogue import METHODS, VOTE_METHODS
+from trueup.workflows.fitting.catalogue import DEFENCES, METHODS, VOTE_METHODS
 from trueup.workflows.fitting.classifiers import Classifier
 from trueup.workflows.fitting.learners import Learner, LinearLearner, Task, TreeLearner
 
@@ -34,15 +35,31 @@ class Candidate:
 
     def train(self, rows: Ints, beliefs: Beliefs) -> tuple[Classifier, Floats]:
         """Return the classifier, and the offsets to add to its logits."""
-        if "prune" in self.parts:
-            rows = rows[beliefs.posterior[rows, beliefs.labels[rows]] >= 0.5]
-        if "relabel" in self.parts:
-            targets = beliefs.posterior[rows]
-        else:
-            targets = beliefs.emission(rows) if self.forward else beliefs.given(rows)
+        rows, targets = shape_targets(self.parts, rows, beliefs, forward=self.forward)
         sizes = beliefs.posterior[rows].sum(axis=0) + 1
         offsets = -np.log(sizes / sizes.mean()) * ("balanced" in self.parts)
         return self.learner.fit(rows, targets), offsets.astype(np.float32)
+
+
+def shape_targets(
+    parts: tuple[str, ...], rows: Ints, beliefs: Beliefs, *, forward: bool = False
+) -> tuple[Ints, Floats]:
+    """The rows that some methods keep, and the (rows, classes) targets that they give them."""
+    if "prune" in parts:
+        rows = rows[beliefs.posterior[rows, beliefs.labels[rows]] >= 0.5]
+    if "relabel" in parts:
+        return rows, beliefs.posterior[rows]
+    return rows, beliefs.emission(rows) if forward else beliefs.given(rows)
+
+
+def loop_methods(parts: tuple[str, ...], mask: Floats | None) -> list[Any]:
+    """Fresh objects for those of the methods that act in the training loop."""
+    from trueup.labels import methods
+
+    entries = [METHODS[name] for name in parts]
+    return [
+        getattr(methods, e.in_loop)(*[mask] * e.mask, **e.options) for e in entries if e.in_loop
+    ]
 
 
 def parse_methods(methods: str | Iterable[str], mask: Any) -> list[tuple[str, ...]]:
@@ -57,8 +74,10 @@ def parse_methods(methods: str | Iterable[str], mask: Any) -> list[tuple[str, ..
         for name in stack:
             if name in VOTE_METHODS:
                 raise InputError(f"The method '{name}' needs --votes.")
+            if name in DEFENCES:
+                raise InputError(f"The method '{name}' needs --eps.")
             if name not in METHODS:
-                raise unknown_name("method", name, METHODS)
+                raise unknown_name("method", name, [*METHODS, *DEFENCES])
             if not METHODS[name].base:
                 require_deep(f"The method '{name}'")
             if METHODS[name].mask and mask is None:
@@ -97,15 +116,9 @@ def make_candidate(
         )
 
     require_deep("Fine-tuning")
-    from trueup.labels import methods
     from trueup.workflows.fitting.neural import FineTuneLearner, HeadLearner
 
-    def stack() -> list[Any]:
-        entries = [METHODS[name] for name in parts]
-        return [
-            getattr(methods, e.in_loop)(*[mask] * e.mask, **e.options) for e in entries if e.in_loop
-        ]
-
+    stack = partial(loop_methods, parts, mask)
     if fine_tune:
         return Candidate(
             (_FINE_TUNE, *parts), FineTuneLearner(task, stack, epochs, LinearLearner(task).fit)

@@ -37,10 +37,10 @@ class Split:
     hidden: Flags
 
 
-def hold_out(evidence: Evidence) -> Split:
+def hold_out(evidence: Evidence, most: int = _MOST_HELD_OUT) -> Split:
     """Hold out a fifth of the rows, whole sets of copies at a time. Rare classes all train."""
     rows = evidence.judgeable
-    most = max(_MOST_HELD_OUT, 10 * len(evidence.dataset.labels.classes))
+    most = max(most, 10 * len(evidence.dataset.labels.classes))
     folds = assign_folds(
         evidence.codes[rows],
         evidence.groups[rows],

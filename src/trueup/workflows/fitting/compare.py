@@ -1,0 +1,137 @@
+"""Try remedies for wrong labels beside plain training, and assemble the best."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from trueup.labels.unbiased import unbiased_labels
+from trueup.numerics.arrays import Floats
+from trueup.numerics.folds import assign_folds
+from trueup.numerics.likelihood import softmax
+from trueup.numerics.metrics import paired_scores
+from trueup.numerics.parallel import thread_map
+from trueup.progress import progress_bar
+from trueup.report.verification import Verification, trials_of
+from trueup.uncertainty import fit_sharpness, set_thresholds
+from trueup.workflows.evidence import Evidence, Verdict
+from trueup.workflows.fitting.beliefs import Beliefs, beliefs_from, with_held_out
+from trueup.workflows.fitting.classifiers import logits_of
+from trueup.workflows.fitting.learners import LinearLearner, Task, plain_learner
+from trueup.workflows.fitting.remedies import (
+    Candidate,
+    called_for,
+    make_candidate,
+)
+from trueup.workflows.fitting.split import Split
+from trueup.workflows.model import Model, Novelty
+
+_FEWEST_TO_CORRECT = 30
+_LEAST_EXPLAINED = 0.06
+_NOISY_FROM = 0.005
+
+
+def fit_through_noise(
+    evidence: Evidence,
+    split: Split,
+    stacks: list[tuple[str, ...]] | None,
+    *,
+    metric: str,
+    fine_tune: bool,
+    epochs: int | None,
+    mask: Floats | None,
+) -> Model:
+    """Judge the ``stacks`` of methods, or those that the audit calls for; refit the best."""
+    dataset, seed = evidence.dataset, evidence.seed
+    probs, trusted = dataset.probs, len(split.features.dataset) > len(dataset)
+    # The user's probabilities have seen the held-out labels, so only the refit may use them.
+    blind = evidence.without(split.hidden)
+    beliefs = beliefs_from(blind, blind.own_verdict, split.training, split)
+    noise_rate = 1 - float(beliefs.posterior[split.training, beliefs.labels[split.training]].mean())
+
+    task = _task(evidence, split, beliefs)
+    plain = plain_learner(task, split.training, beliefs.given(split.training))
+    remedies = called_for(noise_rate >= _NOISY_FROM, metric) if stacks is None else stacks
+    plans = [((), False), *((parts, False) for parts in remedies)]
+    if fine_tune:  # a network has its own ways of forward correction; by default it gets new labels
+        plans += [(parts, True) for parts in [(), *remedies] if stacks or "forward" not in parts]
+    candidates = [
+        make_candidate(parts, task, plain, fine_tune=tuned, epochs=epochs, mask=mask)
+        for parts, tuned in dict.fromkeys(plans)
+    ]
+
+    judging = split.judging
+    logits = _try_out(candidates, split, beliefs)
+    # Undoing the noise multiplies any error in the matrix, so it takes informative features.
+    corrected = (
+        not trusted and len(judging) >= _FEWEST_TO_CORRECT and _informative(blind.own_verdict)
+    )
+    judge = beliefs if corrected else replace(beliefs, transition=np.eye(task.classes))
+    truth = unbiased_labels(judge.labels[judging], judge.transition)
+    scores, margins = paired_scores(
+        metric, truth, [scored.argmax(axis=1) for scored in logits], seed
+    )
+    best = int(scores.argmax())  # the first of equals, which is plain training
+
+    sharpness = fit_sharpness(logits[best], judge.emission(judging))
+    probabilities = softmax(logits[best] * sharpness)
+    if trusted:
+        if probs is not None:
+            beliefs = beliefs_from(blind, blind.verdict, split.training, split)
+    elif best and (probs is not None or len(judging) > len(split.training) / 5):
+        # The held-out rows are a large enough share to be worth a second audit.
+        beliefs = beliefs_from(evidence, evidence.verdict, split.everything, split)
+    else:
+        beliefs = with_held_out(beliefs, evidence, split, probabilities)
+    classifier, offsets = candidates[best].train(split.everything, beliefs)
+    trials = trials_of([candidate.name for candidate in candidates], scores, margins)
+    return Model(
+        classes=dataset.labels.classes,
+        featuriser=split.features.featuriser,
+        classifier=classifier,
+        offsets=offsets,
+        sharpness=sharpness,
+        set_thresholds=set_thresholds(probabilities, truth),
+        novelty=Novelty.fit(split.features.points, split.training, judging, seed),
+        source=dataset.name,
+        verification=Verification(
+            metric=metric,
+            chosen=trials[best].name,
+            trials=trials,
+            learner=plain.name,
+            rows=len(split.everything),
+            held_out=len(judging),
+            trusted=trusted,
+            corrected=corrected,
+            noise_rate=noise_rate,
+            left_out=sorted(evidence.left_out),
+        ),
+    )
+
+
+def _informative(verdict: Verdict | None) -> bool:
+    return verdict is not None and verdict.errors.explained >= _LEAST_EXPLAINED
+
+
+def _task(evidence: Evidence, split: Split, beliefs: Beliefs) -> Task:
+    rows, tuning = split.training, np.zeros(len(beliefs.labels), bool)
+    tuning[rows] = (
+        assign_folds(beliefs.labels[rows], evidence.groups[rows], folds=5, seed=evidence.seed + 2)
+        == 0
+    )
+    return Task(split.features, tuning, len(beliefs.transition), evidence.seed)
+
+
+def _try_out(candidates: list[Candidate], split: Split, beliefs: Beliefs) -> list[Floats]:
+    """Each candidate's logits for the judging rows."""
+    with progress_bar("Trying methods", len(candidates)) as advance:
+
+        def try_one(candidate: Candidate) -> Floats:
+            classifier, offsets = candidate.train(split.training, beliefs)
+            advance(1)
+            return logits_of(classifier, split.features, split.judging) + offsets
+
+        # Trees and networks use every core by themselves.
+        linear = all(isinstance(candidate.learner, LinearLearner) for candidate in candidates)
+        return thread_map(try_one, candidates) if linear else list(map(try_one, candidates))
