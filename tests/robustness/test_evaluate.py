@@ -64,7 +64,9 @@ def test_a_verdict_depends_neither_on_the_batch_nor_on_the_run():
     net, x, y = small_cnn()
     whole, again = (evaluate(net, x, y, eps=0.02) for _ in range(2))
     assert whole.adversarial.equal(again.adversarial)
-    assert evaluate(net, x, y, eps=0.02, batch_size=7).robust.equal(whole.robust)
+    assert evaluate(net, x, y, eps=0.02, batch_size=np.int64(7), seed=np.int64(0)).robust.equal(
+        whole.robust
+    )
     assert evaluate(net, x[:9], y[:9], eps=0.02).robust.equal(whole.robust[:9])
 
 
@@ -205,6 +207,7 @@ def test_it_may_be_called_with_gradients_off(mode):
         ({"norm": "l_inf"}, "Did you mean 'linf'"),
         ({"bounds": (1, 0)}, "low must not exceed"),
         ({"bounds": (0, [1, 1])}, "broadcast"),
+        ({"seed": -1}, "seed"),
         ({"batch_size": 0}, "batch_size"),
         ({"x": torch.randn(100, 24)}, "outside the bounds.*normalised"),
         ({"x": torch.full((100, 24), torch.nan)}, "Row 0 of x holds NaN"),

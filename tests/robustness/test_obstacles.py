@@ -220,3 +220,11 @@ def test_a_peak_that_no_gradient_leads_to_is_found_from_another_start():
     x = x[trap(x).argmax(dim=1) == 0]
     assert PGD()(trap, x, [0] * len(x), eps=0.01).success.float().mean() < 0.7
     assert evaluate(trap, x, [0] * len(x), eps=0.01).robust_accuracy < 0.3
+
+
+def test_hard_labels_come_with_a_warning_that_the_search_was_blind():
+    net, x, y = linear_case(shape=(3,), rows=30)
+    labels = Opaque(lambda v: np.eye(5)[opaque(net).scores(v).argmax(axis=1)])
+    result = evaluate(labels, x, y, eps=0.05)
+    assert "never changed" in result.obstacles[-1].seen
+    assert result.robust.equal(exactly_robust(net, x, y, 0.05))

@@ -34,14 +34,14 @@ class Diagnosis:
         obstacles: What was seen and done.
         has_gradient: Whether the view gives any.
         needs_scores: Whether its gradients are approximate, or absent.
-        softens: Whether it has activations or poolings whose backward pass can be softened.
+        rigid: Whether softening its backward pass was tried and changed nothing.
     """
 
     view: Victim
     obstacles: tuple[Obstacle, ...]
     has_gradient: bool
     needs_scores: bool
-    softens: bool = False
+    rigid: bool = False
 
 
 def diagnose(victim: Victim, task: Task) -> Diagnosis:
@@ -65,23 +65,23 @@ def diagnose(victim: Victim, task: Task) -> Diagnosis:
     bridge, bridged = best_bridge(view, task)
     if bridge is not None:
         seen = f"The gradient is cut or scrambled inside the model, by {listed(sorted(bridged))}."
-        answer = "It was passed straight through (BPDA), and score-based search followed."
-        obstacles.append(Obstacle("shattered", seen, answer))
+        then = "" if victim.random else ", and score-based search followed"
+        obstacles.append(
+            Obstacle("shattered", seen, f"It was passed straight through (BPDA){then}.")
+        )
     elif _direction(view, ball, goal) is None:
         seen = "The model gives no gradient by its input, or only zeros."
         obstacles.append(Obstacle("missing", seen, "The search used its scores alone."))
         return Diagnosis(view, tuple(obstacles), has_gradient=False, needs_scores=True)
-    view = replace(view, bridge=bridge)
-    if bridge is not None or victim.random:
-        return Diagnosis(
-            view, tuple(obstacles), True, needs_scores=bridge is not None, softens=True
-        )
+    view, approximate = replace(view, bridge=bridge), bridge is not None
+    if approximate or victim.random:
+        return Diagnosis(view, tuple(obstacles), has_gradient=True, needs_scores=approximate)
     exact, soft = (_gain(Climb(steps=5, softness=s), view, ball, goal, lead) for s in (0, 0.15))
     if soft > 1.05 * exact > 0:
         seen = f"An attack gets {soft / exact - 1:.0%} further if it sees past inactive units."
         answer = "Activations and poolings were smoothed in the backward pass."
         obstacles.append(Obstacle("misleading", seen, answer))
-    return Diagnosis(view, tuple(obstacles), True, needs_scores=False, softens=soft != exact)
+    return Diagnosis(view, tuple(obstacles), True, needs_scores=False, rigid=soft == exact)
 
 
 def best_bridge(victim: Victim, task: Task) -> tuple[Callable[[Tensor], Bridge] | None, set[str]]:
@@ -101,10 +101,8 @@ def best_bridge(victim: Victim, task: Task) -> tuple[Callable[[Tensor], Bridge] 
     if not rivals:
         return None, set()
     climb = Climb(steps=5, softness=0.06)
-    best, most = (
-        None,
-        _gain(Square(steps=2) if directions[0] is None else climb, victim, ball, goal, lead),
-    )
+    plain = Square(steps=2) if directions[0] is None else climb  # what a bridge has to beat
+    best, most = None, _gain(plain, victim, ball, goal, lead)
     for kind in rivals:
         gained = _gain(climb, replace(victim, bridge=kind), ball, goal, lead)
         if gained > 1.02 * most + victim.slack / len(lead):

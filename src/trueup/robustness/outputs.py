@@ -41,8 +41,8 @@ class SquashWatch(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if name in ("softmax", "sigmoid") and result is not first:
             self.logits, self.result = first, result
-        elif self.result is not None and first is self.result:
-            keeps = _KEEPS_VALUES if self.result[0].numel() == 1 else _KEEPS_ORDER
+        elif self.logits is not None and first is self.result:
+            keeps = _KEEPS_ORDER if self.logits.shape[1:].numel() > 1 else _KEEPS_VALUES
             if name in keeps and not any(isinstance(other, Tensor) for other in args[1:]):
                 self.result = result
         return result

@@ -29,6 +29,11 @@ PEAKS = Obstacle(
     "Gradients led to low peaks of the loss, and other starts to much higher ones.",
     "More rows were restarted, also from where score-based search ended.",
 )
+FLAT = Obstacle(
+    "missing",
+    "Around some rows the scores never changed, as with a model that returns only 0 and 1.",
+    "Those rows were searched at random, so they may be less robust than they seem.",
+)
 
 
 class Search:
@@ -70,7 +75,7 @@ class Search:
         opening = self.leads.amax(dim=1)
         self._play(*stages.OTHER_STARTS)
         late = (self.leads.amax(dim=1) - opening) / self._gained()
-        rugged = not self.diagnosis.softens and late[self.standing].nanmedian() > 0.05
+        rugged = self.diagnosis.rigid and late[self.standing].nanmedian() > 0.05
         self._play(*stages.AIMED, stages.RESTARTS[0])
         peaks = self._surprised()
         if peaks:
@@ -126,6 +131,8 @@ class Search:
             reach = stage.reach if blind else stage.reach / 4  # gradients have made a good start
             stage = replace(stage, attack=replace(stage.attack, steps=steps), reach=reach)
             self._play(stage, among=among, plateaus=blind)
+        if (self.standing & (self._gained() <= 0)).any():
+            self.obstacles.append(FLAT)
 
     def _gained(self) -> Tensor:
         """The most that any rival of each row has gained, which shows what another might."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -27,6 +28,8 @@ def session(
     """Check the arguments, and borrow the network in eval mode with seeded generators."""
     if not callable(net):
         raise InputError(f"The model must be a torch.nn.Module, not a {type(net).__name__}.")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be a whole number of at least 0, not {seed!r}.")
     module = net if isinstance(net, nn.Module) else _Function(net)
     weights = (w for w in chain(module.parameters(), module.buffers()) if w.is_floating_point())
     sample = next(weights, x if isinstance(x, Tensor) else torch.empty(0))

@@ -99,7 +99,7 @@ def checked_task(
     radius = math.inf if eps is None else checked_radius(eps, "eps")
     if device.type == "cpu":
         batch_size = min(batch_size, max(_CACHED_VALUES // math.prod(x.shape[1:]), 32))
-    task = Task(x, labels, goal, radius, kind, low, high, batch_size)
+    task = Task(x, labels, goal, radius, kind, low, high, int(batch_size))
     _require_inside_bounds(task)
     if eps is not None:
         _require_sensible_radius(task)

@@ -41,7 +41,7 @@ class Attack(ABC):
     def __post_init__(self) -> None:
         for setting in fields(self):
             value = getattr(self, setting.name)
-            if setting.type == "int" and (not isinstance(value, int) or value < 1):
+            if setting.type == "int" and (not hasattr(value, "__index__") or value < 1):
                 raise InputError(f"{setting.name} must be a whole number from 1, not {value!r}.")
             if str(setting.type).startswith("float") and value is not None:
                 checked_radius(value, setting.name)
@@ -160,7 +160,7 @@ class Attack(ABC):
 
 def generator(seed: int) -> torch.Generator:
     """The random source of one batch. It lives on the CPU, so that devices agree."""
-    return torch.Generator().manual_seed(seed)
+    return torch.Generator().manual_seed(int(seed))
 
 
 class State(SimpleNamespace):

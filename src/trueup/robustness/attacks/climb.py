@@ -51,7 +51,5 @@ class Climb(Iterative):
 
     def step(self, state: State) -> Tensor:
         """Steepest ascent."""
-        share = 0.03 + 0.97 * (1 - state.index / self.steps) ** 2
-        return state.ball.stride(
-            state.point, state.gradient, share * self.step_size * state.ball.radius
-        )
+        share = self.step_size * (0.03 + 0.97 * (1 - state.index / self.steps) ** 2)
+        return state.ball.stride(state.point, state.gradient, share * state.ball.radius)
