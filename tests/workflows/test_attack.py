@@ -207,6 +207,12 @@ def test_a_table_in_which_nothing_can_change_is_no_all_clear():
     )
 
 
+def test_rows_of_one_class_or_of_all_different_ones_can_be_attacked():
+    eights = found(LINEAR, DIGITS[NAMES == 8], NAMES[NAMES == 8], eps=0.1)
+    assert eights.metrics["robust_accuracy"] == exactly_robust(0.1)[NAMES == 8].mean()
+    assert found(lambda x: 9 * x - 1, np.eye(40), np.arange(40), eps=0.4).status == "pass"
+
+
 def test_a_text_column_that_was_not_attacked_is_no_pass():
     texts, y = reviews(120)
     frame = pd.DataFrame({"text": texts, "size": X[:, 0], "y": y})

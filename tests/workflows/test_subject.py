@@ -29,7 +29,7 @@ from trueup import InputError
 from trueup.data import read_dataset
 from trueup.models.linear import Dense
 from trueup.numerics.likelihood import softmax
-from trueup.workflows.fitting.classifiers import Blend, FineTuned
+from trueup.workflows.fitting.classifiers import Blend, ConvNet, FineTuned
 from trueup.workflows.subject import bind, open_model
 
 torch = pytest.importorskip("torch")
@@ -107,6 +107,22 @@ def test_gradients_pass_through_a_head_of_any_kind():
         inputs = torch.tensor(subject.inputs(np.arange(3))).requires_grad_()
         gradients += torch.autograd.grad(subject.predictor.network(inputs)[:, 0].sum(), inputs)
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-2)
+
+
+def test_a_small_network_is_attacked_as_it_predicts():
+    from trueup.models.plain_networks import strided_cnn
+
+    weights = {
+        name: tensor.numpy() for name, tensor in strided_cnn((3, 24, 24), 2).state_dict().items()
+    }
+    model = replace(
+        trueup.fit(PHOTOS, BRIGHT, encoder="pixels"),
+        classifier=ConvNet([3, 24, 24], weights),
+        offsets=np.array([0.2, 0.0]),
+        sharpness=3.0,
+    )
+    expected = model.predict_proba(PHOTOS)
+    np.testing.assert_allclose(probabilities(model, PHOTOS, BRIGHT), expected, atol=1e-5)
 
 
 def save_image_network(family, head):

@@ -88,6 +88,7 @@ def attack(
         decimal=decimal,
         encoding=encoding,
         exact_labels=exact_labels,
+        any_classes=True,
     )
     result = guarded(
         "robustness",

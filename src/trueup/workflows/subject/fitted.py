@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,12 @@ from trueup.models.vectors import VectorScaler
 from trueup.models.words import WordEncoder
 from trueup.numerics.arrays import Floats, Ints
 from trueup.workflows.features import Encoded
-from trueup.workflows.fitting.classifiers import Classifier, FineTuned, logits_of
+from trueup.workflows.fitting.classifiers import Classifier, ConvNet, FineTuned, logits_of
 from trueup.workflows.model import Model
 from trueup.workflows.subject.inputs import (
     Pixels,
     find_columns,
+    require_images,
     texts_of,
     typed_numbers,
     vectors_of,
@@ -36,6 +38,8 @@ from trueup.workflows.subject.views import View
 def view_fitted(model: Model, dataset: Dataset, size: int | None) -> View:
     """See a data set as the model's own featuriser does, without its cache."""
     encoder = model.featuriser.encoder
+    if isinstance(model.classifier, ConvNet):
+        return _small_network(model, model.classifier, dataset)
     if isinstance(encoder, TableEncoder):
         return _table(model, encoder, dataset)
     if isinstance(encoder, VectorScaler):
@@ -152,11 +156,27 @@ def _images(model: Model, dataset: Dataset, size: int | None) -> View:
         else differentiable.Differenced(lambda points: _logits(model, Encoded(dataset, points)))
     )
     network = differentiable.on_best_device(nn.Sequential(body, head))
+    return View("images", pixels, {"": partial(_adapt, model, network)}, pretrained=not plain)
 
-    def attempt(sample: Floats) -> Predictor:
-        return replace(differentiable.adapt_network(network, sample), classes=model.classes)
 
-    return View("images", pixels, {"": attempt}, pretrained=not plain)
+def _small_network(model: Model, classifier: ConvNet, dataset: Dataset) -> View:
+    """It has a size of its own, and stays one chain of layers."""
+    require_images(dataset)
+    layers = classifier.network
+    from torch import nn
+
+    from trueup.models.differentiable import linear_layer
+
+    sharpness = model.sharpness
+    calibration = linear_layer(sharpness * np.eye(len(model.classes)), sharpness * model.offsets)
+    attempt = partial(_adapt, model, nn.Sequential(*layers, calibration))
+    return View("images", classifier.pixels(dataset, classifier.shape), {"": attempt})
+
+
+def _adapt(model: Model, network: Any, sample: Floats) -> Predictor:
+    from trueup.models.differentiable import adapt_network
+
+    return replace(adapt_network(network, sample), classes=model.classes)
 
 
 def _hub_encoder(model: Model) -> Any:

@@ -80,6 +80,13 @@ def vectors_of(dataset: Dataset, names: Sequence[str] | None = None) -> Floats:
     return frame.to_numpy(np.float64, na_value=np.nan)
 
 
+def require_images(dataset: Dataset) -> Images:
+    """The images, for a model that takes them."""
+    if dataset.images is None:
+        raise InputError("The model takes images. Name their column with --image.")
+    return dataset.images
+
+
 @dataclass(frozen=True)
 class Pixels:
     """Images that are decoded when indexed by rows, to (rows, channels, height, width) floats.
@@ -99,8 +106,7 @@ class Pixels:
     @classmethod
     def of(cls, dataset: Dataset, size: int | None, *, eight_bit: bool = False) -> Pixels:
         """Keep the images' size if they share a modest one, unless a ``size`` is asked for."""
-        if (images := dataset.images) is None:
-            raise InputError("The model takes images. Name their column with --image.")
+        images = require_images(dataset)
         if (array := images.array) is not None and size is None:
             floats = array.dtype.kind == "f" or array.min() < 0 or array.max() > 255
             if not (eight_bit and (floats or array.shape[1] == 4)):
