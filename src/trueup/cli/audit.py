@@ -25,6 +25,7 @@ def audit(
     votes: options.Votes = None,
     classes: options.Classes = None,
     encoder: options.Encoder = None,
+    new: options.New = None,
     model: Annotated[
         str | None, typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP)
     ] = None,
@@ -63,6 +64,7 @@ def audit(
             votes=votes,
             classes=classes,
             encoder=encoder,
+            new=new,
             model=model,
             eps=eps,
             trust=trust,

@@ -56,6 +56,13 @@ Embeddings = Annotated[
 Probs = Annotated[
     Path | None, Option(metavar="FILE", help="Your own out-of-sample probabilities, likewise.")
 ]
+New = Annotated[
+    Path | None,
+    Option(
+        metavar="DATA",
+        help="Rows from deployment, without labels. With --model, test whether they differ.",
+    ),
+]
 Votes = Annotated[
     list[str] | None,
     Option(

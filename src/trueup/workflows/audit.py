@@ -44,6 +44,7 @@ def audit(
     votes: Any = None,
     classes: Iterable[Any] | None = None,
     encoder: str | None = None,
+    new: Any = None,
     model: Any = None,
     eps: float | str | None = None,
     trust: bool = False,
@@ -70,6 +71,8 @@ def audit(
             or what :func:`trueup.weak.read_votes` takes. Labels are then optional.
         classes: With ``votes``, all the classes. A vote for any other is refused.
         encoder: A Hugging Face name or folder; or ``"tfidf"`` or ``"pixels"``, which need no model.
+        new: Rows from deployment, laid out as ``data``; they need no labels. With ``model``, the
+            ``robustness`` check tests whether they differ from ``data``, as attacked rows do.
         model: A model to examine on the data, as for :func:`trueup.attack`.
         eps: With ``model``, the radius of the ``robustness`` check, likewise.
         trust: Open a model file that can run code.
@@ -93,6 +96,11 @@ def audit(
     names = _check_names(checks)
     if eps is not None and model is None:
         raise InputError("--eps needs a model to attack. Name it with --model.")
+    if new is not None and embeddings is not None:
+        raise InputError(
+            "--embeddings describes only the rows of DATA, so --new cannot be compared with it. "
+            "Leave it out, or give the embeddings themselves as DATA and as --new."
+        )
     threat = None if eps is None else Threat.of(eps, seed=seed)
     dataset = read_dataset(
         data,
@@ -117,6 +125,8 @@ def audit(
         model=model,
         trust=trust,
         threat=threat,
+        new=new,
+        reading={"decimal": decimal, "encoding": encoding},
     )
     results = {}
     with progress_bar("Running checks", len(names)) as advance:
