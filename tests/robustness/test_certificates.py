@@ -226,6 +226,9 @@ def test_a_budget_stops_the_costly_methods_and_says_so():
     assert none.proofs["crown"] == 0 < some.proofs["crown"] < whole.proofs["crown"]
     assert (none.cut_short, some.cut_short, whole.cut_short) == (True, True, False)
     assert none.proofs["crown-interval"] == whole.proofs["crown-interval"]
+    hopeless = certify(net, x, y, eps=0.5, methods="crown-interval", budget=0)
+    assert hopeless.cut_short
+    assert hopeless.margin.isfinite().sum() == 32
 
 
 def test_the_result_does_not_depend_on_how_the_work_is_split(monkeypatch):

@@ -17,6 +17,7 @@ from trueup.robustness.certificates.prover import Prover
 from trueup.robustness.session import session
 from trueup.robustness.task import Bounds, checked_radius
 
+_TRIAL = 32  # rows on which a method must prove something, if the budget is tight
 _TIE = 64 * ROUNDOFF  # a lead that a final softmax or sigmoid cannot round away, per unit of log
 
 
@@ -31,7 +32,7 @@ class Certificate:
         margin: A lower bound on the true logit's lead over all others, under every allowed change.
             Work on a row stops once that is positive. It is ``-inf`` for a row that is not correct.
         proofs: How many rows each method was the first to certify.
-        cut_short: Whether the budget ran out, so that more rows might be certified.
+        cut_short: Whether the budget left work undone, which might have certified more rows.
     """
 
     certified: Any
@@ -75,7 +76,8 @@ def certify(
         bounds: The valid range: numbers, arrays that broadcast to one row, or ``None``.
         methods: Some of ``"interval"``, ``"crown-interval"``, ``"crown"`` and ``"semidefinite"``;
             by default all that apply. Each sees only the rows that the cheaper ones left open.
-        budget: Roughly the most multiplications that the last two may take, over all rows.
+        budget: Roughly the most multiplications that the last two may take, over all rows. If that
+            is tight, a method that proves none of its first 32 rows is dropped too.
 
     Raises:
         UnsupportedLayerError: If the network does something that cannot be bounded.
@@ -94,18 +96,26 @@ def certify(
         chosen = prover.choose(methods)
         correct = torch.cat([prover.correct(rows) for rows in task.batches(prover.rows_at_once(1))])
         margin = torch.full_like(correct, -math.inf, dtype=torch.float64)
-        proofs, tie = dict.fromkeys(chosen, 0), _TIE * math.log(2 * victim.classes)
-        with progress_bar("Certifying", int(correct.sum())) as advance:
-            for rows in correct.nonzero()[:, 0].split(prover.rows_at_once(1)):
-                own = functional.one_hot(task.labels[rows], victim.classes).bool()
-                leads, size = torch.where(own, math.inf, -math.inf).double(), len(rows)
+        tried, proofs = dict.fromkeys(chosen, 0), dict.fromkeys(chosen, 0)
+        tie, waiting = _TIE * math.log(2 * victim.classes), correct.nonzero()[:, 0]
+        thrifty, size = not prover.can_tighten(len(waiting)), prover.rows_at_once(1)
+        with progress_bar("Certifying", len(waiting)) as advance:
+            for block in *waiting[:_TRIAL].split(size), *waiting[_TRIAL:].split(size):
+                own = functional.one_hot(task.labels[block], victim.classes).bool()
+                rows, leads = block, torch.where(own, math.inf, -math.inf).double()
                 for method in chosen:
-                    if len(rows):
-                        leads = leads.fmax(prover.leads(method, rows, leads <= tie))
-                        margin[rows] = leads.amin(dim=1)
-                        still_open = margin[rows] <= tie
-                        proofs[method] += int((~still_open).sum())
-                        rows, leads = rows[still_open], leads[still_open]
-                advance(size)
+                    if not len(rows):
+                        break
+                    fruitless = tried[method] >= _TRIAL and not proofs[method]
+                    if thrifty and fruitless and method != "interval":
+                        prover.cut_short = True
+                        continue
+                    leads = leads.fmax(prover.leads(method, rows, leads <= tie))
+                    margin[rows] = leads.amin(dim=1)
+                    still_open = margin[rows] <= tie
+                    tried[method] += len(rows)
+                    proofs[method] += int((~still_open).sum())
+                    rows, leads = rows[still_open], leads[still_open]
+                advance(len(block))
     certified, correct, margin = map(task.export, (margin > tie, correct, margin))
     return Certificate(certified, correct, margin, proofs, prover.cut_short)

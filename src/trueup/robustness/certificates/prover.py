@@ -68,6 +68,10 @@ class Prover:
         """How many rows fit in memory, with this many linear forms each."""
         return max(WORKING_VALUES // (forms * max(self._widths)), 1)
 
+    def can_tighten(self, rows: int) -> bool:
+        """Whether the budget would pay for CROWN on this many rows."""
+        return rows * _crown_cost(self._layers, self._widths) <= self._budget
+
     def correct(self, rows: slice) -> Tensor:
         """Whether the real network gets each row right. It must agree with its trace."""
         x = self._task.inputs(rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import copy
 import io
 import math
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from PIL import Image
 
 from trueup import robustness
 from trueup.errors import InputError, require_deep
-from trueup.numerics.arrays import Floats, Ints
+from trueup.numerics.arrays import Flags, Floats, Ints
 from trueup.robustness.corruptions import (
     IMAGE_CORRUPTIONS,
     SEVERITIES,
@@ -33,6 +34,11 @@ _PRETRAINED_ROWS, _PRETRAINED_BATCH = 50, 8
 _LARGE, _LARGE_ROWS = 5_000_000, 200  # parameters, and the rows for a network with more
 _WIDEST_TO_PROBE = 4096
 _PICTURE_SIDE = 112
+_PROOF_BUDGET = 2e11  # multiplications in all; some seconds
+_CUT_SHORT = (
+    "The costliest bounds were tried on some rows only; trueup.robustness.certificates.certify "
+    "may prove more."
+)
 
 
 class VectorAttacker(Attacker):
@@ -58,6 +64,7 @@ class VectorAttacker(Attacker):
         elif network is not None and sum(p.numel() for p in network.parameters()) > _LARGE:
             self.most_rows = _LARGE_ROWS
         self.method = "Gradient attacks, backed by score-based search where gradients mislead."
+        self.unprovable = "" if network is not None else "The model is not a PyTorch network."
         if self._network is None:
             self.method = "Search by the model's scores; a linear model is solved in closed form."
             if self._cells > _WIDEST_TO_PROBE and subject.view.form == "images":
@@ -84,6 +91,36 @@ class VectorAttacker(Attacker):
             rows = min(rows, _PRETRAINED_BATCH) if self.subject.view.pretrained else rows
             result = robustness.evaluate(self._network, batch, labels, batch_size=rows, **options)
         return result, self.steps_below(result)
+
+    def certify(self, batch: Floats, labels: Ints, robust: Flags) -> Flags | None:
+        """Bound the network on the rows that the attack left standing."""
+        if self.unprovable:
+            return None
+        from trueup.robustness.certificates import UnsupportedLayerError, certify
+
+        network: Any = copy.copy(self._network)
+        network.one_probability = False  # a certificate reads the logit behind it
+        # With no row standing, one still shows whether the model can be certified.
+        tried = np.flatnonzero(robust) if robust.any() else np.zeros(1, int)
+        attacked = min(int((self.subject.truth >= 0).sum()), self.threat.rows or self.most_rows)
+        try:
+            proof = certify(
+                network,
+                batch[tried],
+                labels[tried],
+                eps=self.threat.eps,
+                norm=self.threat.norm,
+                bounds=self._bounds,
+                budget=_PROOF_BUDGET * len(batch) / attacked,
+            )
+        except UnsupportedLayerError as error:
+            self.unprovable = str(error)
+            return None
+        if proof.cut_short and robust.any() and _CUT_SHORT not in self.notes:
+            self.notes.append(_CUT_SHORT)
+        certified = np.zeros(len(batch), bool)
+        certified[tried] = proof.certified
+        return certified
 
     def corruptions(self, batch: Floats, seed: int) -> Iterator[tuple[str, str, Any]]:
         """Noise in proportion to each column's spread."""
@@ -144,6 +181,11 @@ class ImageAttacker(VectorAttacker):
     def _find_bounds(self) -> Bounds:
         bounds = low, high = self.threat.bounds or (0.0, 1.0)
         exact = self.subject.view.inputs.exact
+        if exact is None and not 0 <= low < high <= 1:
+            raise InputError(
+                "Eight-bit images are scaled to [0, 1], so leave out --bounds, and give --eps in "
+                "those units, as 8/255."
+            )
         if exact is not None and not low <= exact.min() <= exact.max() <= high:
             raise InputError(
                 f"The images run from {exact.min():.4g} to {exact.max():.4g}, outside the bounds "

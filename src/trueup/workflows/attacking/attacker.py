@@ -43,6 +43,7 @@ class Outcome:
         prediction: The model's answer for each.
         mistaken: Its answer for the worst input found.
         survived: How many steps each withstood; -1 if it was wrong to begin with.
+        certified: Whether each is proved to withstand the whole threat, if the model allows proof.
         changed: The input that broke each, as text, where it has such a form.
         examples: Some of the rows that were easiest to break.
         corrupted: By corruption and severity, whether each of ``corrupted_rows`` was still right.
@@ -54,6 +55,7 @@ class Outcome:
     prediction: Ints
     mistaken: Ints
     survived: Ints
+    certified: Flags | None = None
     changed: list[str | None] = field(default_factory=list)
     examples: list[Contrast] = field(default_factory=list)
     corrupted: dict[str, dict[str, Flags]] = field(default_factory=dict)
@@ -72,6 +74,7 @@ class Attacker(ABC):
         method: How the attack searches, as a sentence.
         notes: What was decided on the way, as sentences.
         doubts: Why withstanding this attack would not be an all-clear, as actions.
+        unprovable: Why the model cannot be certified, as a sentence; empty while it can.
         most_rows: How many rows to attack by default.
         chunk: How many rows to hold in memory at a time.
     """
@@ -86,6 +89,7 @@ class Attacker(ABC):
         self.subject, self.threat = subject, threat
         self.notes: list[str] = []
         self.doubts: list[str] = []
+        self.unprovable = "Certificates are for networks that take images or arrays of numbers."
         if subject.view.form != "table" and (threat.frozen or threat.column_bounds):
             raise InputError(
                 f"--frozen and --bounds COL=LOW:HIGH are for tables; this model takes "
@@ -103,6 +107,10 @@ class Attacker(ABC):
     @abstractmethod
     def contrast(self, before: Any, after: Any) -> dict[str, Any]:
         """The :class:`Contrast` fields that show a batch of one row before and after."""
+
+    def certify(self, batch: Any, labels: Ints, robust: Flags) -> Flags | None:
+        """Which rows are proved robust; ``None`` once :attr:`unprovable` says why none can be."""
+        return None
 
     def written(self, before: Any, after: Any) -> list[str | None]:
         """Each changed row for ``rows.csv``."""
@@ -123,6 +131,7 @@ class Attacker(ABC):
         rows = rows[sample_rows(len(rows), threat.rows or self.most_rows, threat.seed)]
         outcome = Outcome(rows, subject.truth[rows], *np.zeros((3, len(rows)), int))
         outcome.changed = [None] * len(rows)
+        outcome.certified = np.zeros(len(rows), bool)
         shown: dict[int, Contrast] = {}
         with progress_bar("Attacking", len(rows)) as advance:
             for part in self._chunks(np.arange(len(rows))):
@@ -142,6 +151,11 @@ class Attacker(ABC):
         outcome.forward_passes += result.forward_passes
         outcome.backward_passes += result.backward_passes
         outcome.obstacles = {o.kind: o for o in result.obstacles} | outcome.obstacles
+        if outcome.certified is not None:
+            if (proved := self.certify(batch, outcome.truth[part], result.robust)) is None:
+                outcome.certified = None
+            else:
+                outcome.certified[part] = proved
 
         broken = np.flatnonzero(result.correct & ~result.robust) if self.steps else part[:0]
         written = self.written(take(batch, broken), take(result.adversarial, broken))

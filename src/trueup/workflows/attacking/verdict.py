@@ -56,7 +56,7 @@ def judge_robustness(subject: Subject, threat: Threat) -> CheckResult:
         rows = f"{rows} drawn from {available:,}"
     summary = (
         f"On {rows}, accuracy is {_with_interval(correct)}. It is at most "
-        f"{_with_interval(robust)} when {attacker.allowed}; a stronger attack may find more."
+        f"{_with_interval(robust)} when {attacker.allowed}{_lower_end(outcome, robust)}."
     )
     actions = []
     if not correct.any():
@@ -81,6 +81,15 @@ def judge_robustness(subject: Subject, threat: Threat) -> CheckResult:
         _exhibits(attacker, outcome, metrics),
         _columns(attacker, outcome, robust),
     )
+
+
+def _lower_end(outcome: Outcome, robust: Flags) -> str:
+    """What is proved, to follow the upper bound in a sentence."""
+    if outcome.certified is None or not outcome.certified.any():
+        return "; a stronger attack may find more"
+    if outcome.certified.sum() == robust.sum():
+        return ", and certified to be no less"
+    return f", and certified to be at least {_with_interval(outcome.certified)}"
 
 
 def _weak_class(outcome: Outcome, correct: Flags, robust: Flags, lost: float) -> int | None:
@@ -110,7 +119,7 @@ def _doubts(
         doubts.append("With --eps 0 nothing may change. Give a radius to test robustness.")
     if len(correct) < _FEWEST_ROWS:
         doubts.append(f"Attack at least {_FEWEST_ROWS} rows: with fewer the figures say little.")
-    if outcome.obstacles and metrics["robust_accuracy"]:
+    if outcome.obstacles and metrics["robust_accuracy"] > (metrics["certified_accuracy"] or 0):
         doubts.append(
             f"The model's gradients are {' and '.join(outcome.obstacles)}, which hinders attacks "
             "and is no defence. trueup worked around that, but the true figure may be lower."
@@ -136,9 +145,13 @@ def _plainly_worse(before: Flags, after: Flags) -> bool:
 
 def _metrics(attacker: Attacker, outcome: Outcome, correct: Flags, robust: Flags) -> dict[str, Any]:
     subject, threat = attacker.subject, attacker.threat
+    certified = outcome.certified
     untouched = {"none": correct[outcome.corrupted_rows]}
     return {
         **_accuracies(correct, robust),
+        "certified_accuracy": None if certified is None else _mean(certified),
+        "certified_interval": None if certified is None else list(_interval(certified)),
+        "not_certified_because": attacker.unprovable or None,
         "eps": threat.eps,
         "norm": None if subject.view.form == "text" else threat.norm,
         "curve": [
@@ -192,6 +205,10 @@ def _exhibits(attacker: Attacker, outcome: Outcome, metrics: dict[str, Any]) -> 
         Curve("Accuracy as the attacker's budget grows, with 95% intervals", points),
         Bars(f"Accuracy under attack, {which}", bars, full=1),
     ]
+    if outcome.certified is not None:
+        ends = {"Certified": outcome.certified, "Under attack": standing[-1]}
+        bracket = [(name, _mean(flags), _with_interval(flags)) for name, flags in ends.items()]
+        exhibits.insert(0, Bars("The true robust accuracy lies between these", bracket, full=1))
     if outcome.examples:
         exhibits.append(Contrasts("Some of the rows that broke most easily", outcome.examples))
     if corruptions := metrics["corruptions"]:
@@ -211,6 +228,7 @@ def _exhibits(attacker: Attacker, outcome: Outcome, metrics: dict[str, Any]) -> 
             [f"{o.kind.capitalize()} gradients", f"{o.seen} {o.answer}"]
             for o in outcome.obstacles.values()
         ),
+        ["Certificate", _proof(attacker, outcome)],
         ["Work", f"{work}."],
         *(["Note", note] for note in metrics["notes"]),
     ]
@@ -219,6 +237,15 @@ def _exhibits(attacker: Attacker, outcome: Outcome, metrics: dict[str, Any]) -> 
         Listing("What was seen and done", ["About", "Detail"], story),
         *attacker.listings(),
     ]
+
+
+def _proof(attacker: Attacker, outcome: Outcome) -> str:
+    if outcome.certified is None:
+        return f"None. {attacker.unprovable}"
+    return (
+        f"Bounds on the network prove {count(int(outcome.certified.sum()), 'row')} safe from any "
+        "attack within the radius. They are loose unless the network was trained for them."
+    )
 
 
 def _columns(attacker: Attacker, outcome: Outcome, robust: Flags) -> dict[str, Any]:
@@ -232,13 +259,18 @@ def _columns(attacker: Attacker, outcome: Outcome, robust: Flags) -> dict[str, A
         column[outcome.rows] = values
         return column
 
-    verdicts = pd.Series(spread(robust, None))
+    def verdicts(flags: Flags) -> pd.Series:
+        column = pd.Series(spread(flags, None))
+        return column.astype("boolean" if column.hasnans else "bool")
+
     columns = {
         "prediction": labels.decode(spread(outcome.prediction, -1)),
-        "robust": verdicts.astype("boolean" if verdicts.hasnans else "bool"),
+        "robust": verdicts(robust),
         "broken_at": spread(radii[outcome.survived], np.nan),
         "adversarial_prediction": labels.decode(spread(np.where(broken, outcome.mistaken, -1), -1)),
     }
+    if outcome.certified is not None:
+        columns["certified"] = verdicts(outcome.certified)
     if subject.view.form in ("table", "text"):
         columns["adversarial"] = pd.Series(spread(outcome.changed, None), dtype="str")
     return columns
