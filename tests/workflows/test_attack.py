@@ -217,7 +217,7 @@ def test_a_text_column_that_was_not_attacked_is_no_pass():
     texts, y = reviews(120)
     frame = pd.DataFrame({"text": texts, "size": X[:, 0], "y": y})
     model = trueup.fit(frame, "y")
-    assert "'text' was not attacked" in found(model, frame, "y", eps=0.01).actions[0]
+    assert "'text' were not attacked" in found(model, frame, "y", eps=0.01).actions[0]
     assert found(model, frame, "y", eps=0.01, frozen="text").status == "pass"
 
 
@@ -228,7 +228,7 @@ def test_a_model_that_mild_noise_breaks_is_no_pass():
     x = np.arange(200)[:, None] / 2 - 50
     result = found(on_the_grid, x, on_the_grid(x), eps=0.001)
     assert (result.status, result.metrics["robust_accuracy"]) == ("warn", 1)
-    assert "under mild noise" in result.actions[0]
+    assert "under mild noise" in result.actions[-1]
 
 
 def test_an_audit_makes_the_same_attack(cli, pets):

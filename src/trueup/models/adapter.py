@@ -156,6 +156,8 @@ def _from_estimator(model: Any, sample: Any, classes: Sequence[Any] | None) -> P
         return class_columns(run(model.predict, batch).ravel(), named)
 
     chosen, guide = decide(sample), None
+    last = model.steps[-1][1] if hasattr(model, "steps") else model
+    own_threshold = hasattr(last, "best_threshold_") or getattr(last, "threshold", "auto") != "auto"
     for method in ("decision_function", "predict_proba"):  # the first does not saturate
         if hasattr(model, method):
 
@@ -164,7 +166,7 @@ def _from_estimator(model: Any, sample: Any, classes: Sequence[Any] | None) -> P
 
             scores = Predictor(logits).scores(sample)
             if scores.shape[1] == len(named):
-                if np.array_equal(scores.argmax(axis=1), chosen):
+                if not own_threshold and np.array_equal(scores.argmax(axis=1), chosen):
                     return Predictor(logits, named, decide)
                 guide = logits
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trueup.models.adapter import Predictor, adapt, are_probabilities, run
+from trueup.models.adapter import Predictor, adapt
 from trueup.models.lending import frozen, seed_all
 from trueup.models.linear import Dense
 from trueup.numerics.arrays import Floats
@@ -22,15 +22,11 @@ _STEP = 1e-3
 
 
 class Arranged(nn.Module):
-    """A network or a function of tensors, given its input in the shape and type that it takes.
-
-    Attributes:
-        one_probability: Whether the output is the probability of the second of two classes.
-    """
+    """A network or a function of tensors, given its input in the shape and type that it takes."""
 
     def __init__(self, inner: Callable[[Tensor], Any], arrange: Callable[[Any], Any]) -> None:
         super().__init__()
-        self.inner, self._arrange, self.one_probability = inner, arrange, False
+        self.inner, self._arrange = inner, arrange
         tensors = [t for t in chain(self.parameters(), self.buffers()) if t.is_floating_point()]
         self.device = tensors[0].device if tensors else torch.device("cpu")
         self._dtype = tensors[0].dtype if tensors else torch.float32
@@ -40,9 +36,9 @@ class Arranged(nn.Module):
         output = self.inner(self._arrange(inputs).to(self.device, self._dtype).contiguous())
         if isinstance(output, Mapping):
             output = output["logits"]
-        output = output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
-        if self.one_probability:
-            output = torch.stack([1 - output.flatten(), output.flatten()], dim=1)
+        output = (
+            output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
+        )
         return output if output.dtype == torch.float64 else output.float()
 
     def outputs(self, batch: Any) -> Floats:
@@ -59,8 +55,6 @@ def adapt_network(
 ) -> Predictor:
     """Wrap a module, or a function of tensors, that takes ``arrange(batch)``."""
     arranged = Arranged(network, arrange)
-    output = run(arranged.outputs, sample)
-    arranged.one_probability = output.size == len(output) and are_probabilities(output)
     return replace(adapt(arranged.outputs, sample), network=arranged)
 
 

@@ -10,10 +10,16 @@ import numpy as np
 from trueup.errors import InputError
 from trueup.models.adapter import Predictor, adapt, class_columns, take
 from trueup.numerics.arrays import Floats, Ints, sample_rows
-from trueup.robustness.result import Evaluation
+from trueup.robustness.result import Evaluation, Obstacle
 
 _SAMPLE = 256
 _TIE = 1e-12
+
+_ONLY_LABELS = Obstacle(
+    "missing",
+    "The model gave only labels, or scores that are all or nothing.",
+    "The search was blind, so the model may be far less robust than it seems. Give it scores.",
+)
 
 
 class Target:
@@ -24,6 +30,7 @@ class Target:
         prediction: The column that the model gives to each untouched row.
         classes: How many columns there are.
         queries: Rows sent through the model so far.
+        flat: Whether the scores so far have taken at most two values, as labels would.
     """
 
     def __init__(self, model: Any, inputs: Any, labels: Any) -> None:
@@ -37,7 +44,8 @@ class Target:
         named = None if adapted else self._model.classes
         self.labels = class_columns(labels, named or range(self.classes))
         self.prediction = self._model.predict(inputs)
-        self.queries = len(inputs)
+        self.queries, self.flat = len(inputs), True
+        self._levels: Floats = np.zeros(0)
 
     @property
     def correct(self) -> Ints:
@@ -47,7 +55,11 @@ class Target:
     def scores(self, batch: Any) -> Floats:
         """(rows, classes)."""
         self.queries += len(batch)
-        return self._model.scores(batch)
+        scores = self._model.scores(batch)
+        if self.flat:
+            self._levels = np.union1d(self._levels, scores)
+            self.flat = len(self._levels) <= 2
+        return scores
 
     def leads(self, batch: Any, rows: Ints) -> Floats:
         """How far each row's class is ahead of every other; infinite for itself.
@@ -69,7 +81,10 @@ class Target:
         robust = after == self.labels
         radius = np.where(robust, np.inf, np.where(correct, radius, 0))
         passes = self.queries + len(rows)
-        return Evaluation(robust, adversarial, correct, self.prediction, after, radius, passes, 0)
+        obstacles = (_ONLY_LABELS,) * bool(self.flat and len(self._levels) and robust.any())
+        return Evaluation(
+            robust, adversarial, correct, self.prediction, after, radius, passes, 0, obstacles
+        )
 
 
 def falling_radii(eps: float, radii: Sequence[float]) -> list[float]:

@@ -208,7 +208,8 @@ def _number_limits(
                 f"{bounds[0]:g} to {bounds[1]:g}."
             )
         low, high = bounds
-    return float(low), float(high), float(high - low), bool((present % 1 == 0).all()), 0
+    whole = (np.append(present, [low, high]) % 1 == 0).all()
+    return float(low), float(high), float(high - low), bool(whole), 0
 
 
 def _code(cells: pd.DataFrame, *, keep_missing: bool) -> tuple[pd.DataFrame, Floats]:

@@ -159,6 +159,8 @@ def _search(target: Target, drafts: list[_Draft]) -> None:
             draft, margins = drafts[at], np.concatenate([found[at], extra])
             if margins.min() < draft.margin:
                 draft.keep((tried[at] + more[at])[margins.argmin()], margins.min())
+            elif target.flat:  # labels show no progress, so press on: edits may add up
+                draft.keep(tried[at][0], draft.margin)
             else:
                 del draft.choices[:_WORDS_A_ROUND]
 

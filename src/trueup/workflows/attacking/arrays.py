@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import copy
 import io
 import math
 from collections.abc import Iterator
@@ -98,14 +97,12 @@ class VectorAttacker(Attacker):
             return None
         from trueup.robustness.certificates import UnsupportedLayerError, certify
 
-        network: Any = copy.copy(self._network)
-        network.one_probability = False  # a certificate reads the logit behind it
         # With no row standing, one still shows whether the model can be certified.
         tried = np.flatnonzero(robust) if robust.any() else np.zeros(1, int)
         attacked = min(int((self.subject.truth >= 0).sum()), self.threat.rows or self.most_rows)
         try:
             proof = certify(
-                network,
+                self._network,
                 batch[tried],
                 labels[tried],
                 eps=self.threat.eps,

@@ -43,10 +43,17 @@ class TableAttacker(Attacker):
         # A column that the model does not take may be named too; it cannot matter.
         resolve = Table(subject.dataset.cells if subject.dataset.columns else frame).resolve
         frozen = {resolve(name) for name in threat.frozen}
-        if texts := [name for name in frame if kinds[name] == Kind.TEXT and name not in frozen]:
+        # The model takes these columns, so numbers that look like ids matter as any others do.
+        kinds = kinds | {
+            name: Kind.NUMBER
+            for name in frame
+            if kinds[name] == Kind.ID and frame[name].dtype.kind in "fiu"
+        }
+        free = [name for name in frame if name not in frozen]
+        if others := [name for name in free if kinds[name] not in (Kind.NUMBER, Kind.CATEGORY)]:
             self.doubts.append(
-                f"The text in {listed(texts)} was not attacked, as part of a table. If nobody can "
-                "change it, say so with --frozen."
+                f"The text or dates in {listed(others)} were not attacked, as part of a table. If "
+                "nobody can change them, say so with --frozen."
             )
         frozen |= {name for name in frame if kinds[name] not in (Kind.NUMBER, Kind.CATEGORY)}
         coded = {column.name for column in subject.dataset.columns if column.kind == Kind.CATEGORY}
@@ -69,9 +76,14 @@ class TableAttacker(Attacker):
             )
         if threat.eps and self._stuck.any():
             names = [table.fields[at].names[0] for at in np.flatnonzero(self._stuck)]
-            self.notes.append(
+            self.doubts.append(
                 f"The whole numbers in {listed(names)} could not move: the radius is less than 1. "
-                "If they are codes, say so with --kind NAME=category."
+                "If they are codes, use --kind NAME=category; if they cannot change, --frozen."
+            )
+        if constant := [n for n in free if n not in {*bounds, *others} and frame[n].nunique() == 1]:
+            self.doubts.append(
+                f"{listed(constant)} had one value in this data, and so no range to move in. Give "
+                "one with --bounds, or use --frozen."
             )
 
         self._radii = quarters(threat.eps) if moves else []
@@ -116,6 +128,7 @@ class TableAttacker(Attacker):
             adversarial_prediction=np.append(
                 first.adversarial_prediction, second.adversarial_prediction
             )[order],
+            obstacles=second.obstacles,
             forward_passes=first.forward_passes + second.forward_passes,
         )
         return merged, survived

@@ -32,6 +32,8 @@ class TextAttacker(Attacker):
         super().__init__(subject, threat)
         if threat.bounds or threat.norm != "linf":
             raise InputError("--bounds and --norm are not for texts, where --eps counts edits.")
+        if threat.percentage and threat.eps >= 1:
+            raise InputError("For texts, give a share under 100%, or a number of edits.")
         self.most_rows = _PRETRAINED_ROWS if subject.view.pretrained else _ROWS
         eps = threat.eps
         if eps < 1:

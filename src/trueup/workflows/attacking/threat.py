@@ -24,6 +24,7 @@ class Threat:
     column_bounds: dict[str, Bounds] = field(default_factory=dict)
     rows: int | None = None
     seed: int = 0
+    percentage: bool = False
 
     @classmethod
     def of(
@@ -53,6 +54,7 @@ class Threat:
             {name: _ordered(pair) for name, pair in by_column.items()},
             rows,
             seed,
+            "%" in str(eps),
         )
 
 

@@ -122,7 +122,8 @@ def _doubts(
     if outcome.obstacles and metrics["robust_accuracy"] > (metrics["certified_accuracy"] or 0):
         doubts.append(
             f"The model's gradients are {' and '.join(outcome.obstacles)}, which hinders attacks "
-            "and is no defence. trueup worked around that, but the true figure may be lower."
+            "and is no defence, so the true figure may be lower. "
+            + " ".join(obstacle.answer for obstacle in outcome.obstacles.values())
         )
     untouched = correct[outcome.corrupted_rows]
     if falls := [

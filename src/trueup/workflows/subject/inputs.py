@@ -111,6 +111,8 @@ class Pixels:
             floats = array.dtype.kind == "f" or array.min() < 0 or array.max() > 255
             if not (eight_bit and (floats or array.shape[1] == 4)):
                 return cls(images, array.shape[1:], array.astype(np.float32) if floats else None)
+        if array is not None and array.dtype.kind == "f" and array.min() < 0 and not eight_bit:
+            raise InputError("--size would undo these images' normalisation. Resize them yourself.")
         readable = [row for row in range(len(images)) if not images.is_unreadable(row)]
         if not readable:
             raise InputError(f"No image can be read ({images.name(0)}: {images.unreadable[0]}).")
