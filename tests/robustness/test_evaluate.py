@@ -219,6 +219,7 @@ def test_it_may_be_called_with_gradients_off(mode):
         ({"y": [0.5] * 100}, "class numbers"),
         ({"y": [5] * 100}, "only 5 classes"),
         ({"net": "resnet"}, "must be a torch.nn.Module"),
+        ({"net": lambda x: {}["weights"]}, "fails on inputs.*KeyError"),
         ({"net": lambda x: x * torch.nan}, "NaN"),
         ({"net": lambda x: x.argmax(dim=1)}, "integers"),
         ({"net": lambda x: x.view(-1, 6, 4)}, "one score per row and class"),
@@ -247,3 +248,13 @@ def test_a_recurrent_network_is_attacked():
 def test_the_package_imports_without_torch():
     code = "import sys; from trueup.robustness import Evaluation; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda net: lambda x: net(x), lambda net: net.forward])
+def test_a_network_behind_a_function_is_attacked_in_eval_mode_and_given_back(wrap):
+    net, x, y = small_cnn()
+    expected, before = evaluate(net, x, y, eps=0.02).robust, deepcopy(net.state_dict())
+    assert evaluate(wrap(net.train()), x, y, eps=0.02).robust.equal(expected)
+    assert all(module.training for module in net.modules())
+    assert all(parameter.requires_grad for parameter in net.parameters())
+    torch.testing.assert_close(net.state_dict(), before)

@@ -226,5 +226,45 @@ def test_hard_labels_come_with_a_warning_that_the_search_was_blind():
     net, x, y = linear_case(shape=(3,), rows=30)
     labels = Opaque(lambda v: np.eye(5)[opaque(net).scores(v).argmax(axis=1)])
     result = evaluate(labels, x, y, eps=0.05)
-    assert "never changed" in result.obstacles[-1].seen
+    assert "hardly changed" in result.obstacles[-1].seen
     assert result.robust.equal(exactly_robust(net, x, y, 0.05))
+
+
+def one_hot(z):
+    return nn.functional.one_hot(z.argmax(dim=1), z.shape[1]).float()
+
+
+@pytest.mark.parametrize(
+    ("classes", "after"),
+    [
+        (5, lambda z: 10 * one_hot(z) + 0.01 * z.roll(1, dims=1).sin()),
+        (5, lambda z: 100 * one_hot(z) + z),
+        (5, lambda z: 10 * (100 * z).softmax(dim=1) + 0.01 * z),
+        (5, lambda z: 100 * (100 * z).softmax(dim=1)),
+        (5, lambda z: (100 * z).softmax(dim=1).softmax(dim=1)),
+        (5, lambda z: ((1000 * z).softmax(dim=1) + (900 * z).softmax(dim=1)) / 2),
+        (5, lambda z: (1000 * z).log_softmax(dim=1).exp()),
+        (2, lambda z: (1000 * z).softmax(dim=1)[:, 1]),
+        (2, lambda z: torch.cat([1 - (p := (1000 * z.diff()).sigmoid()), p], dim=1)),
+        (2, lambda z: (100 * z.diff()).tanh()),
+    ],
+)
+def test_an_output_that_moves_in_steps_is_traced_to_its_logits(classes, after):
+    net, x, y = linear_case(classes)
+    hidden, expected = Hidden(net, after=after), exactly_robust(net, x, y, 0.04)
+    result = evaluate(hidden, x, y, eps=0.04)
+    assert kinds(result) == ["vanishing"]
+    assert result.robust.equal(expected)
+    assert PGD()(hidden, x, y, eps=0.04).success.sum() >= 0.9 * (~expected).sum()
+
+
+def test_steps_that_cannot_be_traced_are_no_all_clear_for_having_a_gradient():
+    net, x, y = linear_case(shape=(5,), rows=30)
+
+    def decoy(x):
+        chosen = net(x).detach().numpy().argmax(axis=1)
+        return 10 * torch.eye(5)[chosen] + 0.01 * x
+
+    result = evaluate(decoy, x, y, eps=0.05)
+    assert "hardly changed" in result.obstacles[-1].seen
+    assert result.robust.sum() <= exactly_robust(net, x, y, 0.05).sum() + 1

@@ -35,18 +35,16 @@ def seed_all(*key: int) -> None:
 @contextmanager
 def borrowed(network: nn.Module, device: torch.device) -> Iterator[None]:
     """Run repeatably on ``device``; give back the network's modes and the random generators."""
-    modes = {module: module.training for module in network.modules()}
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     cudnn = torch.backends.cudnn
     try:
         with (
+            _keeping_modes(network),
             torch.random.fork_rng([device] if device.type == "cuda" else []),
             cudnn.flags(enabled=cudnn.enabled, deterministic=True),
         ):
             yield
     finally:
-        for module, mode in modes.items():
-            module.training = mode
         random.setstate(python_state)
         np.random.set_state(numpy_state)  # noqa: NPY002
 
@@ -54,8 +52,6 @@ def borrowed(network: nn.Module, device: torch.device) -> Iterator[None]:
 @contextmanager
 def frozen(network: nn.Module, device: torch.device) -> Iterator[None]:
     """Borrow a network to take gradients by its input: in eval mode, eager, with fixed weights."""
-    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
     with ExitStack() as stack:
         stack.enter_context(borrowed(network, device))
         stack.enter_context(torch.inference_mode(False))
@@ -63,6 +59,32 @@ def frozen(network: nn.Module, device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         if any(isinstance(module, nn.RNNBase) for module in network.modules()):
             stack.enter_context(torch.backends.cudnn.flags(enabled=False))  # no eval-mode backward
+        stack.enter_context(_at_rest(network))
+        yield
+
+
+@contextmanager
+def catching_modules(known: nn.Module, stack: ExitStack) -> Iterator[None]:
+    """Freeze, until ``stack`` closes, any module that gets called and is no part of ``known``.
+
+    That reaches a network which a function holds in its closure.
+    """
+    seen = set(known.modules())
+
+    def catch(module: nn.Module, inputs: Any) -> None:
+        if module not in seen:
+            seen.update(module.modules())
+            stack.enter_context(_at_rest(module))
+
+    with nn.modules.module.register_module_forward_pre_hook(catch):
+        yield
+
+
+@contextmanager
+def _at_rest(network: nn.Module) -> Iterator[None]:
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    with _keeping_modes(network):
         try:
             network.eval()
             for parameter in learning:
@@ -74,3 +96,13 @@ def frozen(network: nn.Module, device: torch.device) -> Iterator[None]:
             for name, buffer in network.named_buffers():
                 if name in buffers and not buffer.equal(buffers[name]):
                     buffer.data = buffers[name]
+
+
+@contextmanager
+def _keeping_modes(network: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in network.modules()}
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode

@@ -39,13 +39,13 @@ class BetterBackward(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is torch.conv2d and not kwargs and _is_thin(*args):
-            return _ThinConvolution.apply(*args)
+            return _thin_convolution(*args)
         x = args[0] if self.softness and args else None
         if not (isinstance(x, Tensor) and x.requires_grad and x.ndim > 1):
             return func(*args, **kwargs)
         in_place = kwargs.get("inplace") or func in (torch.relu_, Tensor.relu_)
         if func in _RELUS or func is functional.leaky_relu:
-            return _SoftRelu.apply(x, self.softness, kwargs.get("negative_slope", 0), in_place)
+            return _soft_relu(x, self.softness, kwargs.get("negative_slope", 0), in_place)
         if func in _CURVES:  # these bend over a width of about 1, so stretch that
             stretch = 1 + _width(x, self.softness)
             kwargs = {k: v for k, v in kwargs.items() if k != "inplace"}
@@ -53,7 +53,7 @@ class BetterBackward(TorchFunctionMode):
             result = straight_through(func(x.detach(), *args[1:], **kwargs), stand_in)
             return x.copy_(result) if in_place else result
         if func is functional.max_pool2d and _halves(*args, **kwargs):
-            return _SoftMaxPool.apply(x, 0.4 * self.softness)
+            return _soft_max_pool(x, 0.4 * self.softness)
         return func(*args, **kwargs)
 
 
@@ -123,3 +123,8 @@ class _SoftMaxPool(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         shares = gradients[0] / functional.avg_pool2d(ctx.weights, 2, divisor_override=1)
         return functional.interpolate(shares, scale_factor=2).mul_(ctx.weights), None
+
+
+_thin_convolution: Callable[..., Tensor] = _ThinConvolution.apply
+_soft_relu: Callable[..., Tensor] = _SoftRelu.apply
+_soft_max_pool: Callable[..., Tensor] = _SoftMaxPool.apply

@@ -19,10 +19,9 @@ from trueup.robustness.losses import Goal, margin
 from trueup.robustness.result import Obstacle
 from trueup.robustness.session import probe_rows
 from trueup.robustness.task import Task
-from trueup.robustness.victim import VOTES, NoGradientError, Victim
+from trueup.robustness.victim import SATURATED, VOTES, NoGradientError, Victim
 
 DRAWS = 10  # of a random model, per step
-_SATURATED = 80  # the margin near which cross-entropy's gradient underflows in single precision
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,11 @@ def diagnose(victim: Victim, task: Task) -> Diagnosis:
             f"common of {VOTES} fresh draws."
         )
         obstacles.append(Obstacle("random", seen, answer))
-    if victim.reading != "logits":
-        seen = "The model returns probabilities, whose gradients vanish where it is sure."
-        source = "logits before them" if victim.reading == "squashed" else "logarithms of them"
+    if victim.reading != "logits" or victim.source is not None:
+        seen = "The model returns squashed scores, whose gradients vanish where it is sure."
+        source = "logarithms of them" if victim.source is None else "logits before them"
         obstacles.append(Obstacle("vanishing", seen, f"The {source} were attacked."))
-    elif (gap := -float(lead.median())) > _SATURATED:
+    elif (gap := -float(lead.median())) > SATURATED:
         seen = f"The top logit leads by about {gap:,.0f}, so cross-entropy has no gradient."
         obstacles.append(Obstacle("vanishing", seen, "The margin between logits was attacked."))
     view = replace(victim, draws=DRAWS if victim.random else 1)

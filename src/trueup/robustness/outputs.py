@@ -13,43 +13,61 @@ from trueup.errors import InputError
 from trueup.models.lending import class_logits
 from trueup.robustness.bridges import call_name
 
-# "squashed" outputs come from a softmax or sigmoid whose input can be read instead.
+# "squashed" outputs come straight from a softmax or sigmoid.
 Reading = Literal["logits", "probabilities", "squashed"]
 
+_SQUASHES = {"softmax", "sigmoid", "tanh", "hardsigmoid", "exp", "argmax"}
 _RESHAPES = {"squeeze", "view", "reshape", "flatten", "to", "float", "double", "cpu", "contiguous"}
-_KEEPS_VALUES = _RESHAPES | {"clone", "detach"}
+_KEEPS_VALUES = _RESHAPES | {"clone", "detach", "half"}
 _KEEPS_ORDER = _KEEPS_VALUES | {"log", "add", "clamp", "clamp_min"}
 
 
 class SquashWatch(TorchFunctionMode):
-    """Note the logits that go into a softmax or sigmoid, and follow what comes out of it.
+    """Note what goes into each softmax, sigmoid or argmax, and follow what comes out of the last.
 
     Attributes:
-        logits: The input of the last such call.
-        result: Its output, after any later calls that keep the order of the classes.
+        sources: The inputs of those calls that could be class logits, in order.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.logits: Tensor | None = None
-        self.result: Tensor | None = None
+        self.sources: list[Tensor] = []
+        self._result: Tensor | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, first = call_name(func), args[0] if args else None
         result = func(*args, **(kwargs or {}))
-        if name in ("softmax", "sigmoid") and result is not first:
-            self.logits, self.result = first, result
-        elif self.logits is not None and first is self.result:
-            keeps = _KEEPS_ORDER if self.logits.shape[1:].numel() > 1 else _KEEPS_VALUES
+        if name in _SQUASHES and isinstance(first, Tensor) and result is not first:
+            if sum(size > 1 for size in first.shape) <= 2:
+                self.sources.append(first)
+                self._result = result if name in ("softmax", "sigmoid") else None
+        elif self._result is not None and first is self._result:
+            keeps = _KEEPS_ORDER if self.sources[-1].shape[1:].numel() > 1 else _KEEPS_VALUES
             if name in keeps and not any(isinstance(other, Tensor) for other in args[1:]):
-                self.result = result
+                self._result = result
         return result
 
     def undoes(self, output: Any) -> bool:
-        """Whether the network's output is nothing but ``logits``, squashed."""
-        return self.logits is not None and unpacked(output) is self.result
+        """Whether the network's output is nothing but the last source, squashed."""
+        return self._result is not None and unpacked(output) is self._result
+
+    def logits(self, source: int, x: Tensor) -> Tensor:
+        """One of the sources, as the logits of ``x``."""
+        return read_logits(scores_of(self.sources[source], x), "logits")
+
+    def deciding(self, prediction: Tensor, classes: int) -> set[int]:
+        """The sources whose highest logit is the predicted class in every row."""
+        rows = len(prediction)
+        sizes = (rows * classes, rows) if classes == 2 else (rows * classes,)
+        return {
+            index
+            for index, source in enumerate(self.sources)
+            if source.numel() in sizes
+            and source.is_floating_point()
+            and read_prediction(source.reshape(rows, -1), "logits").equal(prediction)
+        }
 
 
 def unpacked(output: Any) -> Any:

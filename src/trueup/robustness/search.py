@@ -31,7 +31,7 @@ PEAKS = Obstacle(
 )
 FLAT = Obstacle(
     "missing",
-    "Around some rows the scores never changed, as with a model that returns only 0 and 1.",
+    "Around some rows the scores hardly changed, as with a model that returns only 0 and 1.",
     "Those rows were searched at random, so they may be less robust than they seem.",
 )
 
@@ -56,6 +56,9 @@ class Search:
         self.leads, self.earlier = self.first.clone(), self.first.amax(dim=1)
         self.merit = self.earlier.to(self.best.dtype).clamp_max(0)
         self.obstacles: list[Obstacle] = []
+        gap, spread = -self.earlier, self.earlier.quantile(0.75) - self.earlier.quantile(0.25)
+        # Where all rows have the same gap, the output moves in steps and small gains mean nothing.
+        self._negligible = 0.05 * gap * (len(gap) > 3 and bool(spread < 0.02 * gap.median()))
 
     @property
     def standing(self) -> Tensor:
@@ -107,7 +110,7 @@ class Search:
     def _beaten(self) -> Tensor:
         """The rows where gradients gained nothing, or less than one random try."""
         self._play(stages.GLANCE)
-        return self.standing & ~(self._progress() <= self._noise().where(self._gained() > 0, -1))
+        return self.standing & ~(self._progress() <= self._noise().where(~self._flat(), -1))
 
     def _improvable(self) -> bool:
         """Whether score-based search does better on the rows where gradients tried hardest."""
@@ -131,12 +134,16 @@ class Search:
             reach = stage.reach if blind else stage.reach / 4  # gradients have made a good start
             stage = replace(stage, attack=replace(stage.attack, steps=steps), reach=reach)
             self._play(stage, among=among, plateaus=blind)
-        if (self.standing & (self._gained() <= 0)).any():
+        if (self.standing & self._flat()).any():
             self.obstacles.append(FLAT)
 
     def _gained(self) -> Tensor:
         """The most that any rival of each row has gained, which shows what another might."""
         return (self.leads - self.first).nan_to_num_(0).amax(dim=1)
+
+    def _flat(self) -> Tensor:
+        """The rows whose scores have told nothing so far."""
+        return self._gained() <= self._negligible
 
     def _narrowed(self) -> Tensor:
         return self.leads.amax(dim=1) - self.earlier
@@ -161,7 +168,7 @@ class Search:
             gained = self._gained()[:, None]
             near = -self.leads <= stage.reach * gained + stage.patience * self._narrowed()[:, None]
             if plateaus or stage.reach == math.inf:
-                near |= gained <= 0
+                near |= self._flat()[:, None]
             near &= (self.standing if among is None else self.standing & among)[:, None]
             self.earlier = self.leads.amax(dim=1)
             if stage.aimed:

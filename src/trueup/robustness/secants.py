@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,8 @@ MOST_VALUES = 1024  # in a row; beyond that a gradient costs more queries than i
 
 def with_secants(victim: Victim, task: Task) -> Victim:
     """A view whose gradients are differences over half the radius, which also cross stairs."""
-    return replace(victim, stand_in=lambda x: _Secants.apply(x, victim, task))
+    secants: Callable[..., Tensor] = _Secants.apply
+    return replace(victim, stand_in=lambda x: secants(x, victim, task))
 
 
 class _Secants(torch.autograd.Function):

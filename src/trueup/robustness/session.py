@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -13,12 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from trueup.errors import InputError
-from trueup.models.lending import frozen, seed_all
+from trueup.models.lending import catching_modules, frozen, seed_all
 from trueup.numerics.ascent import Ball, choose
 from trueup.robustness.losses import Goal, margin
-from trueup.robustness.outputs import SquashWatch, looks_like_probabilities, read_logits, scores_of
+from trueup.robustness.outputs import (
+    SquashWatch,
+    looks_like_probabilities,
+    read_logits,
+    read_prediction,
+    scores_of,
+)
 from trueup.robustness.task import Task, checked_task
-from trueup.robustness.victim import Victim
+from trueup.robustness.victim import SATURATED, Victim
 
 
 @contextmanager
@@ -34,10 +40,12 @@ def session(
     weights = (w for w in chain(module.parameters(), module.buffers()) if w.is_floating_point())
     sample = next(weights, x if isinstance(x, Tensor) else torch.empty(0))
     dtype = sample.dtype if sample.is_floating_point() else torch.float32
-    with frozen(module, sample.device):
+    with frozen(module, sample.device), ExitStack() as caught:
         task = checked_task(x, y, device=sample.device, **threat)
         seed_all(seed)
-        yield _meet(Victim(module, dtype), task), task
+        with catching_modules(module, caught):
+            victim = _meet(Victim(module, dtype), task)
+        yield victim, task
 
 
 def recheck(victim: Victim, ball: Ball, candidate: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,21 +72,28 @@ def _meet(victim: Victim, task: Task) -> Victim:
     try:
         with SquashWatch() as watch:
             output = victim.call(x)
-    except (RuntimeError, TypeError, IndexError) as error:
-        raise InputError(f"The model fails on inputs of shape {tuple(x.shape)}: {error}") from error
+    except Exception as error:
+        raise InputError(
+            f"The model fails on inputs of shape {tuple(x.shape)}: {error!r}"
+        ) from error
     scores = scores_of(output, x).detach()
     victim = replace(victim, classes=max(scores.shape[1], 2))
-    if watch.undoes(output):
-        victim, scores = replace(victim, reading="squashed"), scores_of(watch.logits, x).detach()
+    source = len(watch.sources) - 1 if watch.undoes(output) else None
+    if source is not None:
+        victim = replace(victim, reading="squashed")
     elif _gives_probabilities(victim, task, x, scores):
         victim = replace(victim, reading="probabilities")
+    if len(watch.sources) > (source is not None):
+        source = _source_of_steps(victim, task, source)
+    if source is not None:
+        victim = replace(victim, source=source)
     for name, classes in ("y", task.labels), ("target", task.goal.classes):
         if classes.max() >= victim.classes:
             raise InputError(
                 f"{name} holds class {int(classes.max())}, but the model has only "
                 f"{victim.classes} classes, counted from 0."
             )
-    logits = read_logits(scores, victim.reading)
+    logits = read_logits(scores, victim.reading) if source is None else watch.logits(source, x)
     coarse = x.is_cuda or victim.dtype.itemsize < 4  # GPUs round products to 10 bits
     slack = (2e-3 if coarse else 5e-5) * float(logits.abs().amax(dim=1).median())
     victim = replace(victim, slack=slack)
@@ -96,6 +111,31 @@ def _meet(victim: Victim, task: Task) -> Victim:
     return replace(victim, random=True, slack=slack + float(leads.std(dim=0).median()))
 
 
+def _source_of_steps(victim: Victim, task: Task, final: int | None) -> int | None:
+    """Which inner logits decide the class, if the output only jumps from one class to the next.
+
+    An honest margin shrinks between rows of different classes. One that does not has been through
+    a saturated softmax or the like. Otherwise the answer is ``final``.
+    """
+    x = task.inputs(probe_rows(task, 32))
+    blends = [x.lerp(x.roll(shift, 0), share) for shift, share in ((1, 0.4), (2, 0.5), (3, 0.6))]
+    gaps, deciding, classes = [], [], set[int]()
+    for points in x, *blends:
+        with SquashWatch() as watch:
+            output = victim.call(points)
+        scores = scores_of(output, points).detach()
+        prediction = read_prediction(scores, victim.reading)
+        logits = read_logits(scores, victim.reading)
+        logits = logits if final is None else watch.logits(final, points)
+        gaps.append(-margin(logits, Goal(prediction)))
+        deciding.append(watch.deciding(prediction, victim.classes))
+        classes.update(prediction.tolist())
+    usual, always = gaps[0].median(), set.intersection(*deciding)
+    stepped = torch.cat(gaps[1:]).quantile(0.15) > 0.6 * usual
+    saturated = final is None and usual > SATURATED
+    return min(always) if (stepped or saturated) and always and len(classes) > 1 else final
+
+
 def _gives_probabilities(victim: Victim, task: Task, x: Tensor, scores: Tensor) -> bool:
     if looks_like_probabilities(scores) and scores.shape[1] == 1:
         # A logit may lie in [0, 1] on these rows by chance, but hardly far away from them too.
@@ -110,6 +150,7 @@ class _Function(nn.Module):
     def __init__(self, function: Callable[[Tensor], Any]) -> None:
         super().__init__()
         self.function = function
+        self.owner = getattr(function, "__self__", None)  # registers the network of a bound method
 
     def forward(self, x: Tensor) -> Any:
         return self.function(x)

@@ -17,6 +17,7 @@ from trueup.robustness.bridges import Bridge, straight_through
 from trueup.robustness.losses import Goal, Loss
 from trueup.robustness.outputs import Reading, SquashWatch, read_logits, read_prediction, scores_of
 
+SATURATED = 80  # the margin near which cross-entropy's gradient underflows in single precision
 VOTES = 32  # draws from which a random model's prediction is the most common one
 
 # From the variables and a differentiable model to the logits and the loss of each row.
@@ -46,6 +47,7 @@ class Victim:
         net: The user's network.
         dtype: What it takes.
         reading: What it returns.
+        source: Which of :attr:`SquashWatch.sources` holds its logits, if its output does not.
         classes: How many it tells apart.
         random: Whether its output varies from call to call.
         slack: The lead in logits that rounding errors, or a random model's noise, cannot undo.
@@ -60,6 +62,7 @@ class Victim:
     net: nn.Module
     dtype: torch.dtype
     reading: Reading = "logits"
+    source: int | None = None
     classes: int = 0
     random: bool = False
     slack: float = 0.0
@@ -141,15 +144,15 @@ class Victim:
         self.passes.forward += len(x)
         x = x.to(self.dtype, copy=True, memory_format=self.layout)  # the network may write to it
         bridge = self.bridge(x) if self.bridge and x.requires_grad else None
-        watch = SquashWatch() if self.reading == "squashed" else None
+        watch = SquashWatch() if self.source is not None else None
         with ExitStack() as stack:
             for mode in BetterBackward(self.softness) if x.requires_grad else None, watch, bridge:
                 if mode is not None:
                     stack.enter_context(mode)
             output = self.net(x)
         scores = scores_of(output, x)
-        if watch and watch.logits is not None:
-            return read_logits(scores_of(watch.logits, x), "logits")
+        if watch and self.source is not None and self.source < len(watch.sources):
+            return watch.logits(self.source, x)
         return read_logits(bridge.rejoin(scores) if bridge else scores, self.reading)
 
 
