@@ -32,19 +32,14 @@ def convolutional(channels=32, hidden=100):
     )
 
 
-def clipped():
-    """Uses what is known of MNIST: most pixels are 0 or 1, and clipping hides their changes."""
-    return nn.Sequential(nn.Hardtanh(0.3, 0.7), convolutional())
-
-
 def two_layer():
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 500), nn.ReLU(), nn.Linear(500, 10))
 
 
 # The network, the method, the epochs and the batch size.
 RECIPES = {
+    "small": (convolutional, CertifiedTraining(0.3), 6, 128),
     "wide": (lambda: convolutional(64, 256), CertifiedTraining(0.33), 14, 128),
-    "clipped": (clipped, CertifiedTraining(0.3), 4, 128),
     "two-layer": (two_layer, SemidefiniteTraining(0.1), 8, 256),
     "smoothed": (convolutional, NoiseTraining(0.5), 3, 128),
 }
