@@ -243,7 +243,7 @@ def test_an_audit_makes_the_same_attack(cli, pets):
 
     assert "--model" in cli("audit", *given).output
     without = trueup.audit(pets, "kind", model="model", checks="robustness").checks["robustness"]
-    assert (without.status, without.summary) == ("skipped", "Needs --eps.")
+    assert (without.status, without.summary) == ("skipped", "Needs --eps or --new.")
     Path("model.pkl").write_bytes(b"anything")
     assert "--trust" in cli("audit", *given, "--model", "model.pkl").output
 

@@ -14,7 +14,7 @@ def check_robustness(evidence: Evidence) -> CheckResult:
         needs = "--model" if evidence.has_new else "--model, and --eps or --new"
         return CheckResult(Status.SKIPPED, f"Needs {needs}.")
     if evidence.threat is None and not evidence.has_new:
-        return CheckResult(Status.SKIPPED, "Needs --eps.")
+        return CheckResult(Status.SKIPPED, "Needs --eps or --new.")
     if not (evidence.codes >= 0).any():
         return CheckResult(Status.SKIPPED, "Needs labels.")
     if evidence.threat is None:
