@@ -90,9 +90,36 @@ def test_a_hopeless_radius_is_called_so():
         ({"method": "pgd+trades"}, "cannot be stacked"),
         ({"method": ["atcl", "pgd"]}, "Use it alone"),
         ({"method": "trades", "eps": None}, "needs --eps"),
+        ({"method": "trees"}, "no method named 'trees'. Choose from 'pgd'"),
+        ({"metric": "macro-f1"}, "a proof bounds only those"),
         ({"eps": "much"}, "takes a number"),
     ],
 )
 def test_what_cannot_be_hardened_is_refused(pets, options, message):
     with pytest.raises(InputError, match=message):
         trueup.fit(pets, "kind", **{"eps": 0.05} | options)
+
+
+def test_ordinary_labels_are_not_taken_for_complementary_ones():
+    with pytest.raises(InputError, match="can be predicted"):
+        trueup.fit(*trap(300, classes=3), eps=1.5, method="atcl")
+
+
+def test_dim_images_keep_their_scale_whatever_is_beside_them():
+    images, labels = digits()
+    dim = images[:260] / 255 * 0.3
+    clean = dim[200:], labels[200:260]
+    model = trueup.fit(dim[:200], labels[:200], eps=0.02, epochs=3, clean=clean)
+    checked = model.verification
+    accuracy = np.mean(model.predict(clean[0]) == clean[1])
+    assert accuracy == pytest.approx(checked.clean[checked.trials.index(checked.shipped)])
+    with pytest.raises(InputError, match="floats from 0 to 1"):
+        model.predict(dim - 1)
+
+
+def test_near_copies_of_trusted_rows_are_not_trained_on():
+    random = np.random.default_rng(0)
+    x, labels = random.normal(size=(200, 60)), random.integers(2, size=200)
+    model = trueup.fit(x, labels, clean=(x[:80].round(4), labels[:80]))
+    assert model.verification.rows == 200
+    assert model.verification.shipped.score < 0.65

@@ -223,12 +223,14 @@ class RobustVerification(Verification):
     @property
     def method(self) -> str:
         """How the figures were obtained."""
-        labels = "estimated from their complementary labels" if self.corrected else "as labelled"
+        labels = "as labelled. The true score under attack lies between certified and attacked"
+        if self.corrected:
+            labels = "whose labels were read as classes that they are not, so scores are noisy"
         basis = "trusted row" if self.trusted else "held-out row"
         return (
             f"Each network was trained on {self.rows:,} rows and scored on "
-            f"{count(self.held_out, basis)}, {labels}. The true score under attack lies between "
-            "the certified and the attacked one. The model is the very network that was attacked."
+            f"{count(self.held_out, basis)}, {labels}. The model is the very network that was "
+            "attacked."
         )
 
     def table(self) -> list[list[str]]:

@@ -96,6 +96,8 @@ def audit(
     names = _check_names(checks)
     if eps is not None and model is None:
         raise InputError("--eps needs a model to attack. Name it with --model.")
+    if "robustness" not in names and (model is not None or new is not None):
+        raise InputError("--model and --new are for the robustness check. Add it to --checks.")
     if new is not None and embeddings is not None:
         raise InputError(
             "--embeddings describes only the rows of DATA, so --new cannot be compared with it. "

@@ -95,9 +95,11 @@ def fit(
         vote_methods = parse_vote_methods(method)
     elif eps is not None:
         _refuse_beside("--eps", only_for_labels)
-        stacks = parse_defences(method, mask)
+        stacks = parse_defences(method, mask, metric)
     else:
         stacks = parse_methods(method or (), mask)
+    if eps is None and norm != "linf":
+        raise InputError("--norm says how --eps is measured. Give --eps too.")
     threat = None if eps is None else Threat.of(eps, norm=norm)
     labels_apart = votes is not None and clean is not None  # any in the data are then not read
     if clean is not None and embeddings is not None:
@@ -154,6 +156,7 @@ def fit(
         evidence.features = in_attack_units(evidence.features, evidence.usable)
 
     if clean is None:
+        trusted = None
         split = hold_out(evidence) if threat is None else hold_out(evidence, _MOST_ATTACKED)
     else:
         featuriser = evidence.features.featuriser
@@ -163,7 +166,7 @@ def fit(
         split = judge_on_trusted(evidence, featuriser.encode(trusted, has_content(trusted)))
     options: dict[str, Any] = {"metric": metric, "epochs": epochs, "mask": mask}
     if threat is not None:
-        return fit_defended(evidence, split, stacks, threat, **options)
+        return fit_defended(evidence, split, stacks, threat, trusted, **options)
     chosen = None if method is None else stacks
     return fit_through_noise(evidence, split, chosen, fine_tune=fine_tune, **options)
 

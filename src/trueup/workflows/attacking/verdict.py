@@ -33,9 +33,9 @@ _REMEDIES = {
     "table": "Name the columns that nobody can change with --frozen, and check the others at "
     "their source.",
     "text": "Correct spelling before the model sees a text, or train it on texts with typos.",
-    "images": "If inputs can be tampered with, train the model on adversarial examples.",
-    "embeddings": "If inputs can be tampered with, regularise the model more or train it on "
-    "adversarial examples.",
+    "images": "If inputs can be tampered with, train at this radius or more: trueup fit --eps.",
+    "embeddings": "If inputs can be tampered with, regularise the model more, or train at this "
+    "radius: trueup fit --eps.",
 }
 _FAILING_LOSS, _WARNING_LOSS = 0.5, 0.1
 _FEWEST_ROWS = 30

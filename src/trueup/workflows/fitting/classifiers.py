@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from trueup.data import Dataset
-from trueup.errors import require_deep
+from trueup.data.images import images_from_array
+from trueup.errors import InputError, require_deep
 from trueup.models.boosting import Trees
 from trueup.models.linear import Dense
 from trueup.numerics.arrays import Floats, Ints, row_chunks
@@ -54,15 +55,22 @@ class ConvNet:
 
     @staticmethod
     def pixels(dataset: Dataset, shape: Sequence[int]) -> Any:
-        """The images in that shape. An array of floats from 0 to 1 is not rounded to 8 bits."""
+        """The images in that shape, on a scale that does not depend on which others there are."""
         from trueup.workflows.subject.inputs import Pixels  # which itself needs this module
 
         assert dataset.images is not None
-        array = dataset.images.array
-        fits = array is not None and array.dtype.kind == "f" and array.shape[1:] == tuple(shape)
-        if array is not None and fits and 0 <= array.min() <= array.max() <= 1:
+        if (array := dataset.images.array) is None:
+            return Pixels(dataset.images, tuple(shape))
+        white = 1 if array.dtype.kind in "fb" else 255
+        if not 0 <= array.min() <= array.max() <= white:
+            raise InputError(
+                f"The images run from {array.min():.4g} to {array.max():.4g}. A network trained "
+                "with --eps takes whole numbers from 0 to 255, or floats from 0 to 1."
+            )
+        if white == 1 and array.shape[1:] == tuple(shape):
             return Pixels(dataset.images, tuple(shape), array.astype(np.float32, copy=False))
-        return Pixels(dataset.images, tuple(shape))
+        levels = np.moveaxis(array if white == 255 else (255.0 * array).round(), 1, 3)
+        return Pixels(images_from_array(levels.astype(np.uint8, copy=False)), tuple(shape))
 
     def logits(self, dataset: Dataset, rows: Ints) -> Floats:
         """Scores for some readable images."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,14 +61,21 @@ def hold_out(evidence: Evidence, most: int = _MOST_HELD_OUT) -> Split:
 def judge_on_trusted(evidence: Evidence, trusted: Encoded) -> Split:
     """Trusted rows judge. Rows of the data that copy one are dropped: it has their right label."""
     features, size = with_trusted_rows(evidence.features, trusted), len(evidence.codes)
-    usable = np.concatenate([evidence.usable, has_content(trusted.dataset)]) & (
-        features.dataset.labels.codes >= 0
-    )
+    readable = np.concatenate([evidence.usable, has_content(trusted.dataset)])
+    usable = readable & (features.dataset.labels.codes >= 0)
     judging = size + np.flatnonzero(usable[size:])
-    copies = identical_rows(features.points)
-    copied = np.isin(copies[:size], copies[judging]) & ~evidence.coincident
+    groups = joined_groups(features, readable)
+    copied = np.isin(groups[:size], groups[judging])
     hidden = np.isin(evidence.groups, evidence.groups[copied])
     training = np.flatnonzero(usable[:size] & ~hidden)
     if len(np.unique(evidence.codes[training])) < 2 or len(training) < 2 * FEWEST_ROWS:
         raise InputError("--clean holds nearly every row of the data. Train on it alone instead.")
     return Split(features, training, judging, np.concatenate([training, judging]), hidden)
+
+
+def joined_groups(features: Features, usable: Flags) -> Ints:
+    """Over the data and trusted rows: the first of each row's copies, unless they are by chance."""
+    alone, joined = np.arange(len(usable)), Evidence(features.dataset)
+    copies = np.where(usable, identical_rows(features.points), alone)
+    joined.usable, joined.features = usable, replace(features, copies=copies)
+    return np.where(joined.coincident, alone, joined.duplicates)

@@ -13,10 +13,9 @@ from trueup.data.vote_classes import Classes, share_classes
 from trueup.errors import InputError
 from trueup.labels.inputs import FEWEST_ROWS
 from trueup.numerics.arrays import Flags, Ints
-from trueup.numerics.duplicates import identical_rows
 from trueup.weak import Aggregation, aggregate
-from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import Features, has_content
+from trueup.workflows.fitting.split import joined_groups
 from trueup.workflows.fitting.trusted import with_trusted_rows
 
 
@@ -79,7 +78,7 @@ def gather(dataset: Dataset, features: Features, clean: Dataset | None, classes:
 
     consensus = aggregate(votes)
     trusted = np.flatnonzero(usable & (codes >= 0))
-    groups = _groups(features, usable)
+    groups = joined_groups(features, usable)
     candidates = (usable & (codes < 0))[:size] & consensus.covered
     copied = np.isin(groups[:size], groups[trusted])
     weak = np.flatnonzero(candidates & ~copied)
@@ -104,14 +103,6 @@ def gather(dataset: Dataset, features: Features, clean: Dataset | None, classes:
         groups,
         int(((usable & (codes < 0))[:size] & copied).sum()),
     )
-
-
-def _groups(features: Features, usable: Flags) -> Ints:
-    """For each row, the first of its copies, unless a table repeats it by chance."""
-    alone, joined = np.arange(len(usable)), Evidence(features.dataset)
-    copies = np.where(usable, identical_rows(features.points), alone)
-    joined.usable, joined.features = usable, replace(features, copies=copies)
-    return np.where(joined.coincident, alone, joined.duplicates)
 
 
 def _stand_ins(consensus: Aggregation, weak: Ints, labels: Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from trueup.models.plain_networks import ScaledMLP, strided_cnn
 from trueup.models.tabular import NumberEncoder, TableEncoder
 from trueup.models.vectors import VectorScaler
 from trueup.numerics.arrays import Flags, Floats, Ints
-from trueup.workflows.features import Features
+from trueup.workflows.features import Features, has_content
 from trueup.workflows.fitting.classifiers import Classifier, ConvNet
 from trueup.workflows.subject.inputs import Pixels
 
@@ -78,12 +79,13 @@ def in_attack_units(features: Features, usable: Flags) -> Features:
     return replace(features, featuriser=featuriser, points=encoded.points, table=encoded.table)
 
 
-def make_arena(dataset: Dataset, features: Features, rows: Ints, eps: float, norm: str) -> Arena:
-    """For features that are in attack units, of the data and any trusted rows after it."""
+def make_arena(sets: list[Dataset], features: Features, eps: float, norm: str) -> Arena:
+    """For the data and any trusted set, whose joined features are in attack units."""
+    dataset = sets[0]
     encoder, inputs, bounds, radius = features.featuriser.encoder, features.points, None, eps
-    unit, size, bounded = "column", f"{eps:.3g} of the range", True
+    unit, size, bounded = "column", f"{eps:.3g} of its range in the training data", True
     if dataset.modality == "images":
-        inputs, bounds = _pixels(dataset, features.dataset, rows), (0, 1)
+        inputs, bounds = _pixels(sets), (0, 1)
         unit, size = "pixel", f"{eps:.3g}"
     elif isinstance(encoder, VectorScaler) and (vectors := dataset.embeddings) is not None:
         scale = encoder.scale.min()
@@ -100,17 +102,16 @@ def make_arena(dataset: Dataset, features: Features, rows: Ints, eps: float, nor
     return Arena(inputs, {"eps": float(radius), "norm": norm, "bounds": bounds}, words)
 
 
-def _pixels(dataset: Dataset, everything: Dataset, rows: Ints) -> Floats:
-    """At the images' own size, unless they are large or differ in it."""
-    pixels = Pixels.of(dataset, None, eight_bit=True)
-    if max(pixels.shape[1:]) > _LONGEST_SIDE:
-        pixels = Pixels.of(dataset, _LONGEST_SIDE)
-    limits.within(
-        len(everything) * int(np.prod(pixels.shape)),
-        _MOST_VALUES,
-        "pixel values",
-        "Use fewer rows.",
-    )
-    inputs = np.zeros((len(everything), *pixels.shape), np.float32)
-    inputs[rows] = ConvNet.pixels(everything, pixels.shape)[rows]
+def _pixels(sets: list[Dataset]) -> Floats:
+    """At the first set's own size, unless its images are large or differ in it."""
+    shape = Pixels.of(sets[0], None, eight_bit=True).shape
+    if max(shape[1:]) > _LONGEST_SIDE:
+        shape = shape[0], _LONGEST_SIDE, _LONGEST_SIDE
+    rows = sum(map(len, sets))
+    limits.within(rows * math.prod(shape), _MOST_VALUES, "pixel values", "Use fewer rows.")
+    inputs, start = np.zeros((rows, *shape), np.float32), 0
+    for dataset in sets:
+        readable = np.flatnonzero(has_content(dataset))
+        inputs[start + readable] = ConvNet.pixels(dataset, shape)[readable]
+        start += len(dataset)
     return inputs

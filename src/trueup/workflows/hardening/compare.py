@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
+from trueup.data import Dataset
+from trueup.errors import InputError
 from trueup.models.differentiable import on_best_device
+from trueup.models.head import LinearHead
 from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
 from trueup.numerics.folds import assign_folds
+from trueup.numerics.intervals import share_interval
 from trueup.numerics.likelihood import softmax
 from trueup.numerics.metrics import paired_scores
 from trueup.report.verification import RobustVerification, trials_of
@@ -30,6 +34,7 @@ from trueup.workflows.model import Model, Novelty
 _MOST_PICKING = 300
 _PICKING_SHARE = 10
 _TRIED_WITH_CROWN = 20
+_MOST_PROBED = 4_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ def fit_defended(
     split: Split,
     plans: list[tuple[str, ...]],
     threat: Threat,
+    clean: Dataset | None,
     *,
     metric: str,
     epochs: int | None,
@@ -54,9 +60,13 @@ def fit_defended(
     """Train plainly and by each plan. The network that was attacked is the one that is shipped."""
     dataset, features, seed = evidence.dataset, split.features, evidence.seed
     classes, complementary = len(dataset.labels.classes), plans[0][0] == "atcl"
-    trusted = len(features.dataset) > len(dataset)
-    arena = make_arena(dataset, features, split.everything, threat.eps, threat.norm)
+    trusted = clean is not None
+    arena = make_arena(
+        [dataset] if clean is None else [dataset, clean], features, threat.eps, threat.norm
+    )
     training, picking = _set_aside(evidence, split.training)
+    if complementary:
+        _require_complementary(evidence, split.training)
     audited = any(METHODS[name].in_loop is None for plan in plans for name in plan[1:])
     blind = evidence.without(split.hidden)
     beliefs = beliefs_from(blind, blind.own_verdict if audited else None, split.training, split)
@@ -131,6 +141,20 @@ def _set_aside(evidence: Evidence, rows: Ints) -> tuple[Ints, Ints]:
         evidence.codes[rows], evidence.groups[rows], folds=folds, seed=evidence.seed
     )
     return rows[aside > 0], rows[aside == 0]
+
+
+def _require_complementary(evidence: Evidence, rows: Ints) -> None:
+    """No model can guess which of the wrong classes was drawn; ordinary labels, it can."""
+    rows = rows[sample_rows(len(rows), _MOST_PROBED, evidence.seed)]
+    points, labels = evidence.features.points[rows], evidence.codes[rows]
+    first = assign_folds(labels, evidence.groups[rows], folds=2, seed=evidence.seed) == 0
+    guessed = LinearHead(1.0).fit(points[first], labels[first]).predict(points[~first])
+    hits = int((guessed == labels[~first]).sum())
+    if share_interval(hits, len(guessed))[0] > 1.25 / (len(evidence.dataset.labels.classes) - 1):
+        raise InputError(
+            f"'atcl' reads each label as a class that the row is not, drawn evenly. But "
+            f"{hits / len(guessed):.0%} of these labels can be predicted, as ordinary ones can."
+        )
 
 
 def _attack(network: nn.Module, arena: Arena, rows: Ints, truth: Floats, seed: int) -> _Outcome:

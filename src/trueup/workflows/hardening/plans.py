@@ -11,15 +11,26 @@ from trueup.workflows.fitting.catalogue import DEFENCES, METHODS
 from trueup.workflows.fitting.remedies import parse_methods
 
 _DEFAULT = "pgd"
-_TO_MEASURE = "To measure a model of it, fit without --eps and run trueup attack."
+_TO_MEASURE = "To measure another kind of model, fit without --eps and run trueup attack."
 
 
-def parse_defences(given: str | Iterable[str] | None, mask: Any) -> list[tuple[str, ...]]:
+def parse_defences(
+    given: str | Iterable[str] | None, mask: Any, metric: str
+) -> list[tuple[str, ...]]:
     """Each stack as its one defence, followed by any methods for wrong labels."""
     require_deep("Training against an attack")
+    if metric == "macro-f1":
+        raise InputError(
+            "With --eps, use accuracy or balanced-accuracy: a proof bounds only those."
+        )
     plans = []
     for stack in [given] if isinstance(given, str) else given or [_DEFAULT]:
         names = [name.strip().lower() for name in stack.split("+")]
+        if unknown := [name for name in names if name not in DEFENCES | METHODS]:
+            raise InputError(
+                f"--eps trains a network, and has no method named '{unknown[0]}'. Choose from "
+                f"{listed(DEFENCES, 9)}; plain training is always tried. {_TO_MEASURE}"
+            )
         defences = [name for name in names if name in DEFENCES] or [_DEFAULT]
         others = [name for name in names if name not in DEFENCES]
         if len(defences) > 1:
@@ -27,7 +38,7 @@ def parse_defences(given: str | Iterable[str] | None, mask: Any) -> list[tuple[s
         if others:
             parse_methods("+".join(others), mask)
             # 'balanced' would move the decision after the network had been hardened around it.
-            if "atcl" in defences or not set(others) <= METHODS.keys() - {"balanced"}:
+            if "atcl" in defences or "balanced" in others:
                 raise InputError(f"'{defences[0]}' cannot be stacked with {listed(others)}.")
         plans.append((defences[0], *others))
     if len({plan[0] == "atcl" for plan in plans}) > 1:
@@ -47,5 +58,5 @@ def require_attackable(dataset: Dataset, encoder: str | None) -> None:
     if others := [column.name for column in dataset.feature_columns if column.kind != Kind.NUMBER]:
         raise InputError(
             f"--eps trains a network on numbers; it cannot train trees, nor use {listed(others)}. "
-            f"Leave those out with --ignore, or read codes with --kind NAME=number. {_TO_MEASURE}"
+            f"Leave those out with --ignore, or write them as numbers. {_TO_MEASURE}"
         )
