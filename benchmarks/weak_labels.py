@@ -5,11 +5,12 @@ Usage: python benchmarks/weak_labels.py [accuracy] [scale]
 
 from __future__ import annotations
 
-import resource
+import re
 import subprocess
 import sys
 import time
 import timeit
+from pathlib import Path
 
 import numpy as np
 from common import header, line, vote_sets
@@ -74,7 +75,8 @@ def one_run(who, rows, coverage):
     method(votes[:500])  # imports
     start = time.perf_counter()
     probs = method(votes)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = time.perf_counter() - start
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     print(seconds, peak / 1024, np.mean(probs.argmax(axis=1) == labels))
 
 

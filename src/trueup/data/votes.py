@@ -73,10 +73,12 @@ class Votes:
                     f"Source '{sources[source]}' votes for {matrix[chunk][row, source]} in row "
                     f"{chunk.start + row}. A vote is a class from 0 to {most - 1}, or -1."
                 )
-            row = cast.astype(np.int32) // width
-            starts[1:][chunk] = np.bincount(row, minlength=chunk.stop - chunk.start)
-            pairs = (chosen - row) * width + cast  # class * width + source
-            return pairs.astype(np.int32), np.bincount(pairs)
+            offsets = np.arange(0, len(cells) + 1, width)
+            sizes = starts[1:][chunk] = np.diff(np.searchsorted(cast, offsets))
+            pairs = np.subtract(cast, offsets[:-1].repeat(sizes), out=cast)
+            pairs += chosen.astype(np.intp, copy=False) * width  # class * width + source
+            counts = np.bincount(pairs)
+            return pairs.astype(np.min_scalar_type(len(counts))), counts
 
         pieces = thread_map(scan, list(row_chunks(rows, width)))
         seen = max((len(counts) - 1) // width + 1 for _, counts in pieces)

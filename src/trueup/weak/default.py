@@ -142,11 +142,15 @@ class _SourceModel:
 
 def _posterior(votes: Votes, evidence: Floats, prior: Floats) -> Floats:
     """Bayes' rule, except that a common class does not overturn votes that all agree."""
-    logits = votes.sum_rows(evidence) + np.log(prior)
+    logits = votes.sum_rows(evidence)
+    logits += np.log(prior)
     informed = evidence[np.arange(len(evidence)), votes.choice] > evidence.mean(axis=1)
-    rows = np.flatnonzero(votes.per_row)
-    opening = votes.choice[votes.ballots[votes.starts[rows]]]
-    rows = rows[logits[rows].argmax(axis=1) != opening]  # the only ones that can be overturned
+    # Only a row whose first and last votes agree, and lose, can have been overturned.
+    first, last = (
+        votes.choice[votes.ballots.take(ends, mode="clip")]
+        for ends in (votes.starts[:-1], votes.starts[1:] - 1)
+    )
+    rows = np.flatnonzero((first == last) & (logits.argmax(axis=1) != first) & votes.covered)
     if len(rows):
         some = votes.take(rows)
         support = some.sum_rows(votes.one_hot * informed[:, None])

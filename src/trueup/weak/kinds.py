@@ -13,7 +13,7 @@ from trueup.numerics.duplicates import join_pairs
 
 _NEAR_COPY = 0.08
 _FEWEST_DIFFERENCES = 60
-_MOST_PAIRS = 20_000_000
+_MOST_PAIRS = 5_000_000
 
 
 def find_rules(votes: Votes) -> Flags:

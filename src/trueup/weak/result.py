@@ -16,8 +16,8 @@ from trueup.data.votes import Votes
 from trueup.errors import InputError, listed
 from trueup.numerics.arrays import Flags, Floats, Ints
 
-_SAMPLED_VOTES = 200_000
-_SAMPLED_VOTES_PER_BALLOT = 1_000
+_SAMPLED_VOTES = 100_000
+_SAMPLED_VOTES_PER_BALLOT = 500
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,7 +99,7 @@ def as_prior(prior: Any, names: list[Any]) -> Floats:
 
 
 def fitting_sample(votes: Votes) -> Votes:
-    """The covered rows; a sample of them if each ballot is cast thousands of times."""
+    """The covered rows; a sample of them if each ballot is cast over a thousand times."""
     rows = np.flatnonzero(votes.per_row)
     enough = max(_SAMPLED_VOTES, _SAMPLED_VOTES_PER_BALLOT * len(votes.voter))
     if len(votes.ballots) > 2 * enough:
