@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,8 @@ def _at_rest(network: nn.Module) -> Iterator[None]:
     buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
     with _keeping_modes(network):
         try:
-            network.eval()
+            with suppress(NotImplementedError):  # an exported program has no mode to change
+                network.eval()
             for parameter in learning:
                 parameter.requires_grad = False
             yield
