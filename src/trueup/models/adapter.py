@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trueup.data.cells import spelling_key
+from trueup.data.labels import class_positions
 from trueup.data.matrices import as_array
 from trueup.errors import InputError, listed
 from trueup.numerics.arrays import Floats, Ints
@@ -79,13 +79,11 @@ def take(inputs: Any, rows: Ints) -> Any:
 def class_columns(labels: Any, classes: Sequence[Any]) -> Ints:
     """The position of each label among ``classes``, however it is spelt."""
     codes, distinct = pd.factorize(np.asarray(labels), use_na_sentinel=False)
-    known = {spelling_key(str(name)): at for at, name in enumerate(classes)}
-    known |= {str(name): at for at, name in enumerate(classes)}
-    found = [known.get(str(name), known.get(spelling_key(str(name)))) for name in distinct]
-    if None in found:
-        strange = distinct[found.index(None)]
+    found = class_positions(distinct, classes)
+    if (found < 0).any():
+        strange = distinct[found.argmin()]
         raise InputError(f"The label '{strange}' is not among the classes {listed(classes)}.")
-    return np.array(found, np.intp)[codes]
+    return found[codes]
 
 
 def run(function: Callable[[Any], Any], batch: Any) -> np.ndarray:

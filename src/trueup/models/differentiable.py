@@ -111,6 +111,15 @@ def dense_network(dense: Dense) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+def dense_layers(network: nn.Sequential) -> Dense:
+    """The reverse: the linear layers of a network that has ReLUs between them."""
+    layers = [layer for layer in network if isinstance(layer, nn.Linear)]
+    return Dense(
+        [layer.weight.detach().cpu().numpy().T for layer in layers],
+        [layer.bias.detach().cpu().numpy() for layer in layers],
+    )
+
+
 def linear_layer(weight: Floats, bias: Floats) -> nn.Linear:
     """A layer with these (outputs, inputs) weights. It draws no random numbers."""
     layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")

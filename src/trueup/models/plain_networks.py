@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trueup.models.differentiable import dense_layers
 from trueup.models.linear import Dense
 from trueup.numerics.arrays import Floats
 
@@ -70,10 +71,9 @@ class ScaledMLP(nn.Module):
 
     def dense(self) -> Dense:
         """The same function without PyTorch."""
-        linear = [layer for layer in self.layers if isinstance(layer, nn.Linear)]
-        first, *others = (layer.weight.detach().cpu().numpy().T for layer in linear)
-        biases = [layer.bias.detach().cpu().numpy() for layer in linear]
-        return Dense([first * self.scale.cpu().numpy()[:, None], *others], biases)
+        dense = dense_layers(self.layers)
+        first = dense.weights[0] * self.scale.cpu().numpy()[:, None]
+        return Dense([first, *dense.weights[1:]], dense.biases)
 
 
 def _halving(inputs: int, outputs: int, kernel: int = _KERNEL) -> nn.Conv2d:

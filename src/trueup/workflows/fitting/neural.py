@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trueup.data import Dataset
-from trueup.models.differentiable import linear_layer
+from trueup.models.differentiable import dense_layers, linear_layer
 from trueup.models.encoders import load_encoder, model_folder
 from trueup.models.linear import Dense
 from trueup.models.networks import mlp
@@ -48,11 +48,10 @@ class HeadLearner:
             seed=self._task.seed,
         )
 
-        layers = [layer for layer in network if isinstance(layer, nn.Linear)]
-        weights = [layer.weight.detach().numpy().T for layer in layers]
-        biases = [layer.bias.detach().numpy() for layer in layers]
-        first = weights[0] / scale
-        return Dense([first, *weights[1:]], [biases[0] - mean @ first, *biases[1:]])
+        dense = dense_layers(network)
+        first = dense.weights[0] / scale
+        bias = dense.biases[0] - mean @ first
+        return Dense([first, *dense.weights[1:]], [bias, *dense.biases[1:]])
 
 
 class EncoderClassifier(nn.Module):

@@ -41,12 +41,12 @@ def _require_no_label_column(dataset: Dataset, keep: set[str]) -> None:
     classes = {spelling_key(str(name)) for name in dataset.labels.classes}
     telling = not (classes <= _ANSWERS or all(map(str.isdecimal, classes)))
     for column in dataset.feature_columns:
+        name = name_key(column.name)
+        suspect = name in _LABEL_NAMES or (telling and column.kind == Kind.CATEGORY)
+        if name in keep or not suspect:
+            continue
         cells = dataset.cells[column.name].dropna().astype("str")
-        suspect = name_key(column.name) in _LABEL_NAMES or (
-            telling and column.kind == Kind.CATEGORY
-        )
-        suspect &= name_key(column.name) not in keep
-        if suspect and set(map(spelling_key, cells.unique())) - {""} == classes:
+        if set(map(spelling_key, cells.unique())) - {""} == classes:
             raise InputError(
                 f"Column '{column.name}' holds the classes that the votes are for. Name it "
                 "with --label or --ignore; if it is a feature, give its --kind."
