@@ -1,0 +1,1 @@
+"""Distribution shift: measure it, estimate what it costs, and adapt to it."""
