@@ -33,6 +33,27 @@ def small_cnn(
     )
 
 
+class Standardise(nn.Module):
+    """Centres inputs as ``sample`` would be, and divides all by one spread, keeping distances."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, sample: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", sample.mean(dim=0))
+        spread = (sample - self.mean).std(correction=0)
+        self.register_buffer("scale", spread.where(spread > 0, 1))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Inputs with a mean of 0 and a mean variance of 1."""
+        return (inputs - self.mean) / self.scale
+
+    def undo(self, scaled: Tensor) -> Tensor:
+        """Back to the units of the inputs."""
+        return scaled * self.scale + self.mean
+
+
 class _Grid(nn.AdaptiveAvgPool2d):
     """Pools to a fixed grid, unless the input is that grid: CUDA's pooling is not repeatable."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,45 +13,74 @@ from trueup.data import Dataset
 from trueup.models.differentiable import dense_layers, linear_layer
 from trueup.models.encoders import load_encoder, model_folder
 from trueup.models.linear import Dense
-from trueup.models.networks import mlp
+from trueup.models.networks import Standardise, mlp
 from trueup.numerics.arrays import Floats, Ints
 from trueup.training import Method, train
 from trueup.workflows.fitting.classifiers import FineTuned
 from trueup.workflows.fitting.learners import Task
 
+_EPOCHS = 20
 _STEPS_PER_EPOCH = 30
 _FINE_TUNING_RATES = {"text": 3e-5, "images": 2e-6}  # larger steps wreck a vision transformer
 _HEAD_BOOST = 30.0  # a new layer must move faster than the pretrained ones under it
 
 
+def train_head(
+    points: Floats,
+    labels: Ints,
+    classes: int,
+    methods: Sequence[Method] = (),
+    *,
+    epochs: int | None = None,
+    seed: int = 0,
+) -> Dense:
+    """Train a head with one hidden layer. Once trained it needs no PyTorch.
+
+    The network scales its own input, so a method that brings further rows gives them as they are.
+
+    Args:
+        points: (rows, dimensions), at any scale.
+        labels: Class numbers from 0.
+        classes: How many there are.
+        methods: Fresh objects. Whatever they hold for each row is in the order of ``points``.
+        epochs: By default 20.
+        seed: For all randomness.
+    """
+    scaling = Standardise(torch.from_numpy(points))
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        head = mlp(points.shape[1], classes)
+    train(
+        nn.Sequential(scaling, head),
+        (points, labels),
+        methods,
+        epochs=epochs or _EPOCHS,
+        batch_size=int(np.clip(len(points) // _STEPS_PER_EPOCH, 16, 128)),
+        seed=seed,
+    )
+    dense = dense_layers(head)
+    first = dense.weights[0] / scaling.scale.item()
+    bias = dense.biases[0] - scaling.mean.numpy() @ first
+    return Dense([first, *dense.weights[1:]], [bias, *dense.biases[1:]])
+
+
 class HeadLearner:
-    """A head with one hidden layer on the features. Once trained it needs no PyTorch."""
+    """The head of :func:`train_head`, on the features."""
 
     def __init__(self, task: Task, methods: Callable[[], list[Method]], epochs: int | None) -> None:
         self._task, self._methods, self._epochs = task, methods, epochs
 
     def fit(self, rows: Ints, targets: Floats) -> Dense:
         """Train on each row's likeliest target."""
-        points = self._task.features.points[rows]
-        mean = points.mean(axis=0)
-        scale = float((points - mean).std()) or 1.0
-        batch_size = int(np.clip(len(rows) // _STEPS_PER_EPOCH, 16, 128))
-        with torch.random.fork_rng([]):
-            torch.manual_seed(self._task.seed)
-            network = mlp(points.shape[1], self._task.classes)
-        train(
-            network,
-            ((points - mean) / scale, targets.argmax(axis=1)),
+        task = self._task
+        return train_head(
+            task.features.points[rows],
+            targets.argmax(axis=1),
+            task.classes,
             self._methods(),
-            epochs=self._epochs or 20,
-            batch_size=batch_size,
-            seed=self._task.seed,
+            epochs=self._epochs,
+            seed=task.seed,
         )
-
-        dense = dense_layers(network)
-        first = dense.weights[0] / scale
-        bias = dense.biases[0] - mean @ first
-        return Dense([first, *dense.weights[1:]], [bias, *dense.biases[1:]])
 
 
 class EncoderClassifier(nn.Module):

@@ -1,0 +1,61 @@
+"""Redraw an epoch's rows. Each draw starts from the last, so draws stack. Needs PyTorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trueup.numerics.groups import group_codes
+
+
+def row_groups(groups: Any, labels: Tensor, *, by_class: bool) -> Tensor:
+    """Each row's group number: of ``groups``, of the classes within them, or else of its class."""
+    if groups is None:
+        return labels.cpu().clone()
+    groups = groups.cpu() if isinstance(groups, Tensor) else groups
+    return torch.tensor(
+        group_codes(groups, len(labels), labels.cpu().numpy() if by_class else None)
+    )
+
+
+def even_weights(groups: Tensor, size: int = 0) -> Tensor:
+    """For each group, the weight that gives it an equal say. Over the rows, they average 1."""
+    counts = groups.bincount(minlength=size)
+    return len(groups) / (counts.count_nonzero() * counts.clamp(min=1))
+
+
+def draw_weighted(order: Tensor, weights: Tensor) -> Tensor:
+    """As many rows as ``order`` has, each in proportion to its entry's weight, shuffled.
+
+    The draw is systematic: an entry comes as often as expected, rounded up or down. So equal
+    weights give every entry once, where independent draws would miss a third of them.
+    """
+    ends = weights.double().cumsum(dim=0)
+    marks = (torch.arange(len(order)) + torch.rand((), dtype=torch.double).view(1)) / len(order)
+    drawn = torch.searchsorted(ends, marks * ends[-1], right=True).clamp(max=len(order) - 1)
+    return order[drawn[torch.randperm(len(order))]]
+
+
+def draw_in_turn(order: Tensor, groups: Tensor) -> Tensor:
+    """As many rows as ``order`` has, from each entry's group in turn, recycling small groups.
+
+    In any stretch of the result, the groups' counts differ by at most 1.
+    """
+    counts = groups.bincount()
+    members = order[groups.argsort(stable=True)].split(counts[counts > 0].tolist())
+    turns = -(-len(order) // len(members))
+    columns = []
+    for at in torch.randperm(len(members)).tolist():
+        rounds = -(-turns // len(members[at]))
+        shuffles = torch.rand(rounds, len(members[at])).argsort(dim=1)
+        columns.append(members[at][shuffles.flatten()[:turns]])
+    return torch.stack(columns, dim=1).flatten()[: len(order)]
+
+
+def group_means(values: Tensor, groups: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The (..., size) means of (..., rows) values, 0 for an absent group; and the counts."""
+    members = torch.nn.functional.one_hot(groups, size).to(values)
+    counts = members.sum(dim=0)
+    return values @ members / counts.clamp(min=1), counts
