@@ -19,10 +19,10 @@ from common import header, line
 from scipy.optimize import linear_sum_assignment
 from undefended import undefended
 
+from trueup.models.penultimate import penultimate_features, scores_and_features
 from trueup.numerics.intervals import share_interval
 from trueup.numerics.two_sample import two_sample_test
 from trueup.robustness import FGSM, PGD
-from trueup.robustness.penultimate import penultimate_features, scores_and_features
 from trueup.robustness.sammd import sammd_test
 
 EPS = {"cifar": 8 / 255, "mnist": 0.3}

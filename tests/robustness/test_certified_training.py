@@ -115,7 +115,7 @@ def test_the_radius_ramps_from_step_to_step():
 
     class Watch(Method):
         def after_backward(self, backward, run):
-            radii.append(method.radius)
+            radii.append(method.radius(run))
 
     train(network(), tempting(100), [method, Watch()], epochs=10, batch_size=10)
     assert radii[0] == 0

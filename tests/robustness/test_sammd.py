@@ -5,9 +5,9 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from trueup import InputError
+from trueup.models.penultimate import penultimate_features
 from trueup.numerics.two_sample import mmd
 from trueup.robustness import PGD, sammd
-from trueup.robustness.penultimate import penultimate_features
 from trueup.robustness.sammd import SemanticKernel, Whitening, sammd_test
 from trueup.training import train
 

@@ -102,7 +102,7 @@ def test_the_commands_give_what_the_library_gives(cli, model, pets):
         ("model.json", lambda content: content.replace(b'"dog"', b'"fox"'), "damaged: model.json"),
         (
             "model.json",
-            lambda content: content.replace(b'version": 2', b'version": 9'),
+            lambda content: content.replace(b'version": 3', b'version": 9'),
             "newer trueup",
         ),
     ],

@@ -25,6 +25,8 @@ def audit(
     votes: options.Votes = None,
     classes: options.Classes = None,
     encoder: options.Encoder = None,
+    group: options.Group = None,
+    time: options.Time = None,
     new: options.New = None,
     model: Annotated[
         str | None, typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP)
@@ -64,6 +66,8 @@ def audit(
             votes=votes,
             classes=classes,
             encoder=encoder,
+            group=group,
+            time=time,
             new=new,
             model=model,
             eps=eps,

@@ -60,8 +60,16 @@ New = Annotated[
     Path | None,
     Option(
         metavar="DATA",
-        help="Rows from deployment, without labels. With --model, test whether they differ.",
+        help="Rows from deployment. Labels in them, if any, only score a result.",
     ),
+]
+Group = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="A column whose groups must be served alike. Repeatable."),
+]
+Time = Annotated[
+    str | None,
+    Option(metavar="COL", help="When each row was recorded. It is not used as a feature."),
 ]
 Votes = Annotated[
     list[str] | None,

@@ -36,6 +36,8 @@ class Dataset:
         notes: What the reader left out or decided.
         from_text: Whether the cells come from a text file, and so are all strings.
         votes: The votes of rules or workers, numbered as the classes of ``labels``.
+        groups: By column name, the cells that say which group each row belongs to.
+        times: When each row was recorded, as dates or floats.
     """
 
     name: str
@@ -53,6 +55,8 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     from_text: bool = False
     votes: Votes | None = None
+    groups: dict[str, pd.Series] = field(default_factory=dict)
+    times: pd.Series | None = None
 
     def __len__(self) -> int:
         return len(self.labels.codes)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from trueup.data import limits
 from trueup.data.columns import Column, Kind, read_column, sample_cells
+from trueup.data.context import column_names, with_context
 from trueup.data.dataset import Dataset
 from trueup.data.images import (
     SUFFIXES,
@@ -51,18 +52,22 @@ def read_dataset(
     probs: Any = None,
     votes: Any = None,
     classes: Classes = None,
+    group: Any = None,
+    time: Any = None,
     withhold: str | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
     exact_labels: bool = False,
     only_named: bool = False,
     any_classes: bool = False,
+    if_present: bool = False,
 ) -> Dataset:
     """Read a file, a folder of images, a frame or an array, with :func:`trueup.audit`'s options.
 
     For prediction, ``label`` is :data:`UNLABELLED`, and ``only_named`` leaves unread the columns
     that no option names. ``withhold`` names a column that is dropped if it is there. With
     ``votes``, labels are optional and may be few; ``any_classes`` too accepts one class, or many.
+    With ``if_present``, labels, groups and times are read only where the data has them.
     """
     if text is not None and image is not None:
         raise InputError("Give --text or --image, not both.")
@@ -85,7 +90,8 @@ def read_dataset(
     if is_frame(data) or (
         path and not path.is_dir() and path.suffix.lower() not in (".npz", ".npy")
     ):
-        hint = label if isinstance(label, str) else named[0][0] if only_named and named else None
+        sought = [label] * (isinstance(label, str) and not if_present)
+        hint = next(iter(sought + [name for name, _ in named if only_named]), None)
         table = read_table(path, hint, encoding) if path else table_from_frame(data)
         table = replace(table, decimal=decimal or table.decimal)
         table = without_columns(table, [withhold] if withhold else [])
@@ -93,6 +99,12 @@ def read_dataset(
             others = [label if isinstance(label, str) else "", *(name for name, _ in named)]
             table, votes = split_off_votes(table, data, votes, others, encoding, exact_labels)
             label = UNLABELLED if label is None else label
+        if if_present and (label is None or (isinstance(label, str) and not table.has(label))):
+            label = UNLABELLED
+        if if_present:
+            named = [(name, kind) for name, kind in named if name != time or table.has(name)]
+        # A model that learnt from the time would have nothing to go on once that time has passed.
+        named += [(name, Kind.IGNORE) for name in column_names(time, -1) if table.has(name)]
         rest = Kind.UNUSED if only_named or text or image else None
         dataset = _from_table(table, path, label, named, read, rest)
         dataset = _with_input(
@@ -107,9 +119,11 @@ def read_dataset(
         labels = _given_labels(UNLABELLED if optional else label, len(votes), read)
         dataset = Dataset(path.name if path else "votes", labels, ids=votes.items)
     elif path and path.is_dir():
-        dataset = _from_folder(path, UNLABELLED if optional else label, read)
+        dataset = _from_folder(path, UNLABELLED if optional else label, read, if_present)
     else:
         arrays = load_arrays(path) if path else {"x": data}
+        if if_present and (label is None or isinstance(label, str)):
+            optional = (label or "y").lower() not in map(str.lower, arrays)
         dataset = _from_arrays(arrays, path, UNLABELLED if optional else label, read)
 
     if votes is not None:
@@ -121,7 +135,7 @@ def read_dataset(
     if probs is not None:
         bound, labels = read_probabilities(probs, dataset.labels)
         dataset = replace(dataset, probs=bound, labels=labels)
-    return dataset
+    return with_context(dataset, group, time, kinds or {}, optional=if_present)
 
 
 def _kind_named(name: str) -> Kind:
@@ -220,10 +234,11 @@ def _input_column(columns: list[Column], chosen: str | None) -> Column | None:
     return next(iter(rich or lone_text), None)
 
 
-def _from_folder(folder: Path, label: Any, read: _ReadLabels) -> Dataset:
+def _from_folder(folder: Path, label: Any, read: _ReadLabels, if_present: bool) -> Dataset:
     paths, others = list_images(folder)
     if label is None or isinstance(label, str):
-        label = folder_classes(folder, paths)
+        flat = all(path.parent == folder for path in paths)
+        label = UNLABELLED if if_present and flat else folder_classes(folder, paths)
     _require_rows(len(paths), folder)
     ids = pd.Series([path.relative_to(folder).as_posix() for path in paths])
     skipped = listed(path.relative_to(folder) for path in others)

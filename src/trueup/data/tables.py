@@ -44,6 +44,10 @@ class Table:
         frame = self.frame.set_axis(rows.difference(self.empty)).reindex(rows, fill_value="")
         return replace(self, frame=frame, empty=[])
 
+    def has(self, name: object) -> bool:
+        """Whether there is a column of that name, in any letter case."""
+        return name_key(name) in map(name_key, self.frame.columns)
+
     def resolve(self, name: object) -> str:
         """The column that the user means by ``name``, whatever its letter case."""
         if str(name) in self.frame:

@@ -81,9 +81,9 @@ def catching_modules(known: nn.Module, stack: ExitStack) -> Iterator[None]:
 
 
 @contextmanager
-def _at_rest(network: nn.Module) -> Iterator[None]:
+def held_still(network: nn.Module) -> Iterator[None]:
+    """In eval mode with fixed weights, which also makes gradients by the input quicker."""
     learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
     with _keeping_modes(network):
         try:
             with suppress(NotImplementedError):  # an exported program has no mode to change
@@ -94,9 +94,18 @@ def _at_rest(network: nn.Module) -> Iterator[None]:
         finally:
             for parameter in learning:
                 parameter.requires_grad = True
-            for name, buffer in network.named_buffers():
-                if name in buffers and not buffer.equal(buffers[name]):
-                    buffer.data = buffers[name]
+
+
+@contextmanager
+def _at_rest(network: nn.Module) -> Iterator[None]:
+    buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
+    try:
+        with held_still(network):
+            yield
+    finally:
+        for name, buffer in network.named_buffers():
+            if name in buffers and not buffer.equal(buffers[name]):
+                buffer.data = buffers[name]
 
 
 @contextmanager

@@ -9,9 +9,33 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from trueup.errors import InputError
+
+Bounds = tuple[Any, Any] | None
+
+
+def checked_bounds(bounds: Bounds, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The least and greatest valid input in float64, as tensors that broadcast to a row."""
+    try:
+        sides = zip((None, None) if bounds is None else bounds, (-math.inf, math.inf), strict=True)
+        low, high = (
+            torch.as_tensor(default if side is None else side, dtype=torch.float64).detach()
+            for side, default in sides
+        )
+        low.expand(1, *shape), high.expand(1, *shape)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            "bounds must be None or (low, high): two numbers, or arrays that broadcast to a "
+            f"row's shape {tuple(shape)}."
+        ) from error
+    if not (low <= high.to(low.device)).all():
+        raise InputError("In bounds=(low, high), low must not exceed high.")
+    return low, high
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -36,6 +36,34 @@ def trials_of(names: list[str], scores: Floats, margins: Floats) -> list[Trial]:
     gains = scores - scores[0]
     figures = np.column_stack([scores, gains, gains - margins, gains + margins]).clip(-1, 1)
     return [Trial(name, *line) for name, line in zip(names, figures.tolist(), strict=True)]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The account of a step that follows training, such as adapting to new data.
+
+    Attributes:
+        title: The question that it answers.
+        verdict: The outcome, in a sentence or two.
+        table: Figures under a header; it may be empty.
+        method: How they were obtained.
+        metrics: The same for programs: numbers and names.
+    """
+
+    title: str
+    verdict: str
+    table: list[list[str]]
+    method: str
+    metrics: dict[str, float | str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        parts = self.title, self.verdict, _aligned(self.table), self.method
+        return "\n\n".join(filter(None, parts))
+
+
+def _aligned(table: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
 
 
 @dataclass(frozen=True)
@@ -112,11 +140,8 @@ class Verification:
         ]
 
     def __str__(self) -> str:
-        table = self.table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
         dropped = [f"Left out, since it restates the label: {name}" for name in self.left_out]
-        return "\n".join([self.verdict, "", *lines, "", self.method, *dropped])
+        return "\n".join([self.verdict, "", _aligned(self.table()), "", self.method, *dropped])
 
 
 @dataclass(frozen=True)

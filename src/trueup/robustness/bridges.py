@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from trueup.models.outputs import call_name
+
 _STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floor_divide", "floordiv"}
 _DETACHES = {"detach", "data"}
 _EXPORTS = {"numpy", "array", "tolist"}
@@ -28,13 +30,6 @@ def straight_through(value: Tensor, stand_in: Tensor) -> Tensor:
     ([0.0, 2.0], [1.0, 1.0])
     """
     return value.detach() + (stand_in - stand_in.detach()).reshape(value.shape).to(value)
-
-
-def call_name(function: Callable[..., Any]) -> str:
-    """The name of a PyTorch function, method or property, without its underscores."""
-    name = getattr(function, "__name__", "")
-    owner = getattr(function, "__self__", None)
-    return (getattr(owner, "__name__", "") if name == "__get__" else name).strip("_")
 
 
 class Bridge(TorchFunctionMode):

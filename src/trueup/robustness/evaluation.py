@@ -10,13 +10,14 @@ from typing import Any
 import torch
 
 from trueup.errors import InputError
+from trueup.numerics.ascent import Bounds
 from trueup.progress import progress_bar
 from trueup.robustness.attacks.base import Network
 from trueup.robustness.diagnosis import diagnose
 from trueup.robustness.result import Evaluation
 from trueup.robustness.search import Search
 from trueup.robustness.session import session
-from trueup.robustness.task import Bounds, Task, checked_radius
+from trueup.robustness.task import Task, checked_radius
 
 _POOLED_BATCHES = 16  # searched together, so that the late stages' few rows still fill a batch
 _POOLED_VALUES = 2**23

@@ -195,7 +195,7 @@ def sammd_test(
     inputs = checked_samples(natural, batch, FEWEST_ROWS) if given else None
     if features is None:
         require_deep("Finding a network's features", "Or pass stored ones, as features=.")
-        from trueup.robustness.penultimate import penultimate_features
+        from trueup.models.penultimate import penultimate_features
 
         features = (
             penultimate_features(net, np.asarray(natural), layer=layer),

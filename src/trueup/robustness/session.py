@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from trueup.errors import InputError
 from trueup.models.lending import catching_modules, frozen, seed_all
-from trueup.numerics.ascent import Ball, choose
-from trueup.robustness.losses import Goal, margin
-from trueup.robustness.outputs import (
+from trueup.models.outputs import (
     SquashWatch,
     looks_like_probabilities,
     read_logits,
     read_prediction,
     scores_of,
 )
+from trueup.numerics.ascent import Ball, choose
+from trueup.robustness.losses import Goal, margin
 from trueup.robustness.task import Task, checked_task
 from trueup.robustness.victim import SATURATED, Victim
 

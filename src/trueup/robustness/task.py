@@ -13,10 +13,8 @@ import torch
 from torch import Tensor
 
 from trueup.errors import InputError, unknown_name
-from trueup.numerics.ascent import BALLS, Ball
+from trueup.numerics.ascent import BALLS, Ball, Bounds, checked_bounds
 from trueup.robustness.losses import Goal
-
-Bounds = tuple[Any, Any] | None
 
 _CACHED_VALUES = 2**18  # in a batch; with more, the activations outgrow a CPU's cache
 
@@ -90,7 +88,7 @@ def checked_task(
     if (kind := BALLS.get(str(norm).casefold())) is None:
         raise unknown_name("norm", norm, BALLS)
     dtype = torch.float64 if x.dtype in (torch.float64, np.float64) else torch.float32
-    low, high = (bound.to(device, dtype) for bound in _checked_bounds(bounds, x.shape[1:]))
+    low, high = (bound.to(device, dtype) for bound in checked_bounds(bounds, x.shape[1:]))
     labels = _checked_classes(y, "y", len(x)).to(device)
     goal = Goal(labels)
     if target is not None:
@@ -134,24 +132,6 @@ def _checked_classes(values: Any, name: str, rows: int) -> Tensor:
     if not numbers or (classes < 0).any() or (classes % 1).any():
         raise InputError(f"{name} must hold class numbers: whole numbers that count from 0.")
     return torch.from_numpy(classes.reshape(rows).astype(np.int64))
-
-
-def _checked_bounds(bounds: Bounds, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    try:
-        sides = zip((None, None) if bounds is None else bounds, (-math.inf, math.inf), strict=True)
-        low, high = (
-            torch.as_tensor(default if side is None else side, dtype=torch.float64).detach()
-            for side, default in sides
-        )
-        low.expand(1, *shape), high.expand(1, *shape)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            "bounds must be None or (low, high): two numbers, or arrays that broadcast to a "
-            f"row's shape {tuple(shape)}."
-        ) from error
-    if not (low <= high.to(low.device)).all():
-        raise InputError("In bounds=(low, high), low must not exceed high.")
-    return low, high
 
 
 def _require_inside_bounds(task: Task) -> None:

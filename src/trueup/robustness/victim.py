@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from trueup.errors import InputError
+from trueup.models.outputs import Reading, SquashWatch, read_logits, read_prediction, scores_of
 from trueup.robustness.backward import BetterBackward
 from trueup.robustness.bridges import Bridge, straight_through
 from trueup.robustness.losses import Goal, Loss
-from trueup.robustness.outputs import Reading, SquashWatch, read_logits, read_prediction, scores_of
 
 SATURATED = 80  # the margin near which cross-entropy's gradient underflows in single precision
 VOTES = 32  # draws from which a random model's prediction is the most common one

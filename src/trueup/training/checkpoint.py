@@ -51,6 +51,9 @@ def load_checkpoint(
         raise InputError(f"{path} is not a trueup checkpoint, or is damaged ({error}).") from error
     if facts["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer trueup. Upgrade to resume from it.")
+    for _, options, _ in facts["settings"]["methods"]:
+        for counter in ("_epoch_rows", "_rows_seen"):  # earlier files list these as options
+            options.pop(counter, None)
     if changed := [
         name for name, value in settings.items() if facts["settings"].get(name) != value
     ]:

@@ -171,8 +171,10 @@ class _Trainer:
             order = method.sample(order, run)
 
         run.train()
-        losses = []
+        losses, seen = [], 0
         for fetched in run.rows.batches(order, batch_size):
+            seen += len(fetched[1])
+            run.progress = (epoch + seen / len(order)) / run.epochs
             losses.append(self._step(Batch(*fetched)))
             if len(losses) % _STEPS_BETWEEN_CHECKS == 0 and not losses[-1].isfinite():
                 break

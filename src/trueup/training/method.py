@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from trueup.errors import InputError
 from trueup.models.lending import class_logits
+from trueup.models.penultimate import scores_and_features
 from trueup.training.rows import Rows
 
 
@@ -23,6 +25,7 @@ class Batch(NamedTuple):
         rows: Positions in the training set, by which a method finds its per-row state.
         partner: If inputs were blended, the position in this batch of each row's other half.
         share: The weight of each row's own half in the blend.
+        guests: Unlabelled inputs that share the forward pass, by the method that brought them.
     """
 
     inputs: Any
@@ -30,6 +33,11 @@ class Batch(NamedTuple):
     rows: Tensor
     partner: Tensor | None = None
     share: float = 1.0
+    guests: Mapping[Method, Tensor] = MappingProxyType({})
+
+    def joined_by(self, method: Method, inputs: Tensor) -> Batch:
+        """The batch with a method's guests. In a pass apart, batch norm would give them away."""
+        return self._replace(guests={**self.guests, method: inputs})
 
 
 class Method(nn.Module):
@@ -48,6 +56,9 @@ class Method(nn.Module):
 
     learning_rate: ClassVar[float | None] = None
     """For its own parameters; by default the network's."""
+
+    reads_features: ClassVar[bool] = False
+    """Whether it needs :attr:`Run.features`."""
 
     def setup(self, run: Run) -> None:
         """Create parameters and buffers, once the numbers of rows and classes are known."""
@@ -91,6 +102,11 @@ class Run(nn.Module):
         classes: The number of logits.
         epoch: From 0.
         epochs: The most that will run.
+        progress: The share of training that is done, counting the present batch.
+        features: (networks, batch, features): what the output layers read of the present batch.
+            They are kept only if a method ``reads_features``.
+        guest_logits: By method, the (networks, guests, classes) logits of the batch's guests.
+        guest_features: Likewise, if features are kept.
         replaying: Whether a batch is being evaluated a second time, so that per-row state
             should not be updated again.
     """
@@ -100,6 +116,10 @@ class Run(nn.Module):
     ) -> None:
         super().__init__()
         self.rows, self.epoch, self.epochs, self.replaying = rows, 0, epochs, False
+        self.progress, self.features = 0.0, torch.empty(0)
+        self.guest_logits: dict[Method, Tensor] = {}
+        self.guest_features: dict[Method, Tensor] = {}
+        self._keeps_features = any(method.reads_features for method in methods)
         self.networks = nn.ModuleList([network])
         self.owned = nn.ModuleList(methods)
         self.methods = list(methods)
@@ -111,7 +131,7 @@ class Run(nn.Module):
 
         self.eval()
         with torch.no_grad():
-            self.classes = self.logits(next(rows.in_order(2))[0]).shape[2]
+            self.classes = self._batch_logits(Batch(*next(rows.in_order(2)))).shape[2]
         self.networks.extend(
             _twin(network) for _ in range(max((m.networks for m in methods), default=1) - 1)
         )
@@ -121,6 +141,12 @@ class Run(nn.Module):
     def logits(self, inputs: Any) -> Tensor:
         """(networks, batch, classes), in full precision. One logit is read as two classes."""
         return torch.stack([class_logits(network(inputs)) for network in self.networks]).float()
+
+    def logits_and_features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The :meth:`logits`, and the (networks, batch, features) that they were made from."""
+        passes = [scores_and_features(network, inputs) for network in self.networks]
+        logits = torch.stack([class_logits(scores) for scores, _ in passes])
+        return logits.float(), torch.stack([features for _, features in passes]).float()
 
     @torch.no_grad()
     def predict(self, rows: Rows | None = None) -> Tensor:
@@ -135,7 +161,7 @@ class Run(nn.Module):
         if not self.methods:  # the same loss in fewer operations
             logits = class_logits(self.networks[0](batch.inputs))
             return nn.functional.cross_entropy(logits.float(), batch.labels)
-        logits = self.logits(batch.inputs)
+        logits = self._batch_logits(batch)
         with torch.autocast(logits.device.type, enabled=False):
             losses = self._criterion(logits, batch.labels, batch.rows, self)
             if batch.partner is not None:
@@ -150,6 +176,22 @@ class Run(nn.Module):
                 if (penalty := method.penalty(logits, batch, self)) is not None:
                     penalties.append(penalty)
             return sum(penalties, losses.sum() / losses.shape[1])
+
+    def _batch_logits(self, batch: Batch) -> Tensor:
+        """One pass for the batch and its guests, keeping what the methods will read."""
+        if not (batch.guests or self._keeps_features):
+            return self.logits(batch.inputs)
+        parts = [batch.inputs, *batch.guests.values()]
+        inputs, sizes = torch.cat(parts), [len(part) for part in parts]
+        if self._keeps_features:
+            logits, features = self.logits_and_features(inputs)
+            self.features, *others = features.split(sizes, dim=1)
+            self.guest_features = dict(zip(batch.guests, others, strict=True))
+        else:
+            logits = self.logits(inputs)
+        logits, *others = logits.split(sizes, dim=1)
+        self.guest_logits = dict(zip(batch.guests, others, strict=True))
+        return logits
 
 
 def _twin(network: nn.Module) -> nn.Module:

@@ -14,11 +14,12 @@ from trueup.errors import InputError, unknown_name
 from trueup.progress import progress_bar
 from trueup.report import CheckResult, Report, Status
 from trueup.workflows.attacking.threat import Threat
-from trueup.workflows.checks import CHECKS
+from trueup.workflows.checks import CHECKS, READERS
 from trueup.workflows.checks.schema import column_role
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import encoder_name
 from trueup.workflows.guard import guarded
+from trueup.workflows.new_data import reading_of
 
 _ROW_COLUMNS = [
     "label_error",
@@ -44,6 +45,8 @@ def audit(
     votes: Any = None,
     classes: Iterable[Any] | None = None,
     encoder: str | None = None,
+    group: Any = None,
+    time: Any = None,
     new: Any = None,
     model: Any = None,
     eps: float | str | None = None,
@@ -71,8 +74,10 @@ def audit(
             or what :func:`trueup.weak.read_votes` takes. Labels are then optional.
         classes: With ``votes``, all the classes. A vote for any other is refused.
         encoder: A Hugging Face name or folder; or ``"tfidf"`` or ``"pixels"``, which need no model.
-        new: Rows from deployment, laid out as ``data``; they need no labels. With ``model``, the
-            ``robustness`` check tests whether they differ from ``data``, as attacked rows do.
+        group: One or more columns whose groups must be served alike, or each row's group.
+        time: A column of dates or numbers, or each row's time. It is not used as a feature.
+        new: Rows from deployment, laid out as ``data``. Labels in them only score a result; for
+            arrays, give ``(x, y)``. With ``model``, they are also tested for signs of an attack.
         model: A model to examine on the data, as for :func:`trueup.attack`.
         eps: With ``model``, the radius of the ``robustness`` check, likewise.
         trust: Open a model file that can run code.
@@ -96,8 +101,12 @@ def audit(
     names = _check_names(checks)
     if eps is not None and model is None:
         raise InputError("--eps needs a model to attack. Name it with --model.")
-    if "robustness" not in names and (model is not None or new is not None):
-        raise InputError("--model and --new are for the robustness check. Add it to --checks.")
+    for option, given in {"--model": model, "--new": new, "--group": group, "--time": time}.items():
+        if given is not None and not set(names) & set(READERS[option]):
+            checks = " or ".join(READERS[option])
+            raise InputError(f"{option} is for the {checks} check. Add it to --checks.")
+    if eps is not None and "robustness" not in names:
+        raise InputError("--eps is for the robustness check. Add it to --checks.")
     if new is not None and embeddings is not None:
         raise InputError(
             "--embeddings describes only the rows of DATA, so --new cannot be compared with it. "
@@ -116,6 +125,8 @@ def audit(
         probs=probs,
         votes=votes,
         classes=classes,
+        group=group,
+        time=time,
         decimal=decimal,
         encoding=encoding,
         exact_labels=exact_labels,
@@ -128,8 +139,10 @@ def audit(
         trust=trust,
         threat=threat,
         new=new,
-        reading={"decimal": decimal, "encoding": encoding},
+        reading=reading_of(label, kinds, decimal, encoding, exact_labels),
     )
+    if evidence.has_new:
+        evidence.new  # noqa: B018 (a bad file is refused before the long work)
     results = {}
     with progress_bar("Running checks", len(names)) as advance:
         # A model that does not fit the data is refused before the long work on the data.

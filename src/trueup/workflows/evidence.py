@@ -22,7 +22,7 @@ from trueup.numerics.duplicates import join_pairs, near_pairs, repeats_by_chance
 from trueup.numerics.folds import assign_folds
 from trueup.numerics.neighbours import NeighbourGraph, neighbour_graph
 from trueup.workflows.attacking.threat import Threat
-from trueup.workflows.features import Features, has_content, make_features
+from trueup.workflows.features import Encoded, Features, has_content, make_features
 from trueup.workflows.giveaways import find_giveaways
 from trueup.workflows.new_data import read_new
 from trueup.workflows.subject import Subject, bind, open_model
@@ -80,8 +80,20 @@ class Evidence:
 
     @cached_property
     def new(self) -> Dataset:
-        """The data from deployment, if ``has_new``. Its labels are not read."""
+        """The data from deployment, if ``has_new``. Any labels in it may only score a result."""
         return read_new(self._new, self.dataset, self.encoder, **self._reading)
+
+    @cached_property
+    def new_usable(self) -> Flags:
+        """The new rows that have content."""
+        return has_content(self.new)
+
+    @cached_property
+    def new_features(self) -> Encoded:
+        """The new rows, encoded as the data was."""
+        if not self.new_usable.any():
+            raise InputError("In --new: no row has any content.")
+        return self.features.featuriser.encode(self.new, self.new_usable)
 
     @cached_property
     def opened_model(self) -> Any:

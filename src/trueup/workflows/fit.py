@@ -168,7 +168,7 @@ def fit(
     if threat is not None:
         return fit_defended(evidence, split, stacks, threat, trusted, **options)
     chosen = None if method is None else stacks
-    return fit_through_noise(evidence, split, chosen, fine_tune=fine_tune, **options)
+    return fit_through_noise(evidence, split, chosen, fine_tune=fine_tune, **options).model
 
 
 def _refuse_beside(option: str, others: dict[str, Any]) -> None:

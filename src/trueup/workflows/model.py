@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
 from trueup.numerics.likelihood import softmax
 from trueup.numerics.neighbours import kth_distance
 from trueup.report.model_card import model_card
-from trueup.report.verification import RobustVerification, Verification, VoteVerification
+from trueup.report.verification import RobustVerification, Stage, Verification, VoteVerification
 from trueup.uncertainty import alarm_threshold
 from trueup.workflows.features import Encoded, Featuriser, has_content
 from trueup.workflows.fitting.classifiers import Classifier, ConvNet, logits_of
@@ -65,6 +65,7 @@ class Model:
 
     Attributes:
         verification: What was tried, and the gain over plain training.
+        stages: What was then done for ``new``, ``group`` or ``outliers``, and what it gained.
     """
 
     classes: list[Any]
@@ -76,6 +77,7 @@ class Model:
     novelty: Novelty
     source: str
     verification: Verification | VoteVerification | RobustVerification
+    stages: list[Stage] = field(default_factory=list)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -133,12 +135,17 @@ class Model:
         inputs = featuriser.modality + f", embedded with {encoder}" * embedded
         inputs += ", with its words and word pairs" * (featuriser.phrases is not None)
         card = model_card(
-            self.source, inputs, list(_column_kinds(featuriser)), self.classes, self.verification
+            self.source,
+            inputs,
+            list(_column_kinds(featuriser)),
+            self.classes,
+            self.verification,
+            self.stages,
         )
         write_model_folder(Path(folder), self, card)
 
     def __repr__(self) -> str:
-        return str(self.verification)
+        return "\n\n".join(map(str, [self.verification, *self.stages]))
 
     def _encode(self, data: Any, reading: dict[str, Any]) -> tuple[Encoded, Flags]:
         dataset = read_like(self.featuriser, data, UNLABELLED, **reading)
@@ -172,6 +179,8 @@ def read_like(
         name: overrides.get(name_key(name), kind)
         for name, kind in _column_kinds(featuriser).items()
     }
+    if (time := reading.get("time")) and name_key(time) in overrides:
+        wanted[time] = overrides[name_key(time)]
     if featuriser.modality == "table" and isinstance(data, np.ndarray) and data.ndim == 2:
         data = pd.DataFrame(data)  # which fits if the training columns were numbered too
     if (

@@ -17,8 +17,8 @@ import safetensors.numpy
 
 from trueup.errors import InputError
 
-FORMAT_VERSION = 2
-"""Version 2 only added kinds of record and optional fields, so version 1 reads as it is."""
+FORMAT_VERSION = 3
+"""Each version only added kinds of record and optional fields, so earlier ones read as they are."""
 
 Record = TypeVar("Record")
 

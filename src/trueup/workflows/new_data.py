@@ -1,31 +1,70 @@
-"""Read deployment data as the audited data was read."""
+"""Read further data as the first was read: rows from deployment, trusted rows or outliers."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from trueup.data import Dataset
+from trueup.data import Dataset, Labels
 from trueup.data.cells import name_key
-from trueup.data.read import UNLABELLED
+from trueup.data.labels import class_positions
 from trueup.errors import InputError
 from trueup.workflows.features import Featuriser
 from trueup.workflows.model import read_like
 
 
-def read_new(data: Any, like: Dataset, encoder: str | None, **reading: Any) -> Dataset:
-    """Read data that needs no labels, with the columns, kinds and column order of ``like``."""
+def reading_of(
+    label: Any, kinds: Mapping[str, str] | None, decimal: str | None, encoding: str, exact: bool
+) -> dict[str, Any]:
+    """The options of the first data that hold for further files too."""
+    return {
+        "label": label if isinstance(label, str) else None,
+        "kinds": kinds,
+        "decimal": decimal,
+        "encoding": encoding,
+        "exact_labels": exact,
+    }
+
+
+def read_new(
+    data: Any,
+    like: Dataset,
+    encoder: str | None,
+    *,
+    option: str = "--new",
+    label: Any = None,
+    **reading: Any,
+) -> Dataset:
+    """Read data with the columns, kinds and column order of ``like``.
+
+    Labels, groups and times are read where it has them; ``data`` may be ``(rows, labels)``. Classes
+    are numbered as in ``like``, and those that it lacks come after.
+    """
     if like.modality is None:
-        raise InputError("--new is compared with the features of DATA, and DATA has none.")
+        raise InputError(f"{option} is compared with the features of DATA, and DATA has none.")
+    data, label = data if isinstance(data, tuple) and len(data) == 2 else (data, label)
+    reading |= {"group": list(like.groups), "time": getattr(like.times, "name", None)}
     try:
-        new = read_like(Featuriser.fit(like, encoder, set()), data, UNLABELLED, **reading)
+        featuriser = Featuriser.fit(like, encoder, set())
+        new = read_like(featuriser, data, label, if_present=True, **reading)
     except InputError as error:
         reason = str(error).replace("The model was trained on", "DATA has")
         raise InputError(
-            f"In --new: {reason.removesuffix(' Pass them with --embeddings.')}"
+            f"In {option}: {reason.removesuffix(' Pass them with --embeddings.')}"
         ) from error
     places = {name_key(column.name): at for at, column in enumerate(like.columns)}
     columns = sorted(new.columns, key=lambda column: places.get(name_key(column.name), np.inf))
-    return replace(new, columns=columns)
+    spelt = {name_key(name): name for name in like.groups}
+    groups = {spelt[name_key(name)]: cells for name, cells in new.groups.items()}
+    labels = _numbered_as(new.labels, like.labels.classes)
+    return replace(new, columns=columns, labels=labels, groups=groups)
+
+
+def _numbered_as(labels: Labels, known: list[Any]) -> Labels:
+    codes = class_positions(labels.classes, known)
+    unseen = [name for name, code in zip(labels.classes, codes, strict=True) if code < 0]
+    codes[codes < 0] = len(known) + np.arange(len(unseen))
+    return Labels(np.append(codes, -1)[labels.codes], [*known, *unseen])

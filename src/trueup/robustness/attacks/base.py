@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from trueup.errors import InputError
-from trueup.numerics.ascent import Ball, choose
+from trueup.numerics.ascent import Ball, Bounds, choose
 from trueup.robustness.losses import Goal, margin
 from trueup.robustness.result import Examples
 from trueup.robustness.session import recheck, session
-from trueup.robustness.task import Bounds, Task, checked_radius
+from trueup.robustness.task import Task, checked_radius
 from trueup.robustness.victim import Victim
 
 Network = Callable[[Tensor], Any]

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from trueup.numerics.ascent import Bounds
 from trueup.progress import progress_bar
 from trueup.robustness.attacks.base import Network
 from trueup.robustness.certificates.layers import ROUNDOFF
 from trueup.robustness.certificates.prover import Prover
 from trueup.robustness.session import session
-from trueup.robustness.task import Bounds, checked_radius
+from trueup.robustness.task import checked_radius
 
 _TRIAL = 32  # rows on which a method must prove something, if the budget is tight
 _TIE = 64 * ROUNDOFF  # a lead that a final softmax or sigmoid cannot round away, per unit of log

@@ -18,10 +18,10 @@ from scipy import special, stats
 from torch import Tensor
 
 from trueup.errors import InputError
+from trueup.models.outputs import read_prediction
 from trueup.numerics.arrays import Floats, Ints
 from trueup.progress import progress_bar
 from trueup.robustness.attacks.base import Network
-from trueup.robustness.outputs import read_prediction
 from trueup.robustness.session import session
 from trueup.robustness.task import Task, checked_radius
 from trueup.robustness.victim import Victim

@@ -15,10 +15,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from trueup.errors import InputError
-from trueup.robustness.bridges import call_name
+from trueup.models.outputs import call_name, unpacked
 from trueup.robustness.certificates.layers import Dense, Layer, Reshape
 from trueup.robustness.certificates.operations import READERS, Call, RefusalError
-from trueup.robustness.outputs import unpacked
 
 _BLIND = {"shape", "size", "dim", "ndim", "len", "numel", "dtype", "device", "requires_grad"}
 _BLIND |= {"is_cuda", "is_cpu", "is_floating_point", "is_contiguous"}

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from trueup.errors import InputError
+from trueup.numerics.ascent import Bounds
 from trueup.robustness.certificates.bounds import Enclosure
 from trueup.robustness.certificates.semidefinite import TwoLayers, ascend, start, two_layers
 from trueup.robustness.certificates.tracing import trace
-from trueup.robustness.task import Bounds, checked_radius, checked_task
+from trueup.robustness.task import checked_radius, checked_task
 from trueup.training import Batch, Method, Run
 
 _WARM_UP = 0.02  # the share of the run at radius 0
@@ -29,7 +30,7 @@ class _WorstCase(Method, ABC):
 
     @abstractmethod
     def margins(self, network: int, x: Tensor, labels: Tensor, logits: Tensor, run: Run) -> Tensor:
-        """(rows, classes) lower bounds on the label's lead, within :attr:`radius`."""
+        """(rows, classes) lower bounds on the label's lead, within :meth:`radius`."""
 
     def setup(self, run: Run) -> None:
         """Require inputs that can be bounded, and that no later method changes them."""
@@ -37,39 +38,29 @@ class _WorstCase(Method, ABC):
         for later in run.methods[run.methods.index(self) + 1 :]:
             if later.overrides("perturb"):
                 raise InputError(f"List {type(later).__name__} before {type(self).__name__}.")
-        self._step: dict[str, Any] = {"seen": 0, "ramped": 0.0}  # all made anew in each epoch
 
-    @property
-    def ramped(self) -> float:
-        """How much of the ramp is behind, from 0 to 1. It follows from the place in the run."""
-        return self._step["ramped"]
+    def ramped(self, run: Run) -> float:
+        """How much of the ramp is behind, from 0 to 1."""
+        return min(max((run.progress - _WARM_UP) / self.ramp, 0), 1) if self.ramp else 1.0
 
-    @property
-    def radius(self) -> float:
+    def radius(self, run: Run) -> float:
         """The present radius. It grows slowly at first, and then linearly."""
-        return self.eps * _ease_in(self.ramped)
-
-    def after_epoch(self, run: Run) -> None:
-        """Start counting rows anew."""
-        self._step = {"seen": 0, "ramped": self.ramped}
+        return self.eps * _ease_in(self.ramped(run))
 
     def perturb(self, batch: Batch, run: Run) -> Batch:
-        """Note the inputs and the progress; change nothing."""
-        seen = self._step["seen"] + len(batch.labels)
-        progress = (run.epoch + min(seen / len(run.rows), 1)) / run.epochs
-        ramped = min(max((progress - _WARM_UP) / self.ramp, 0), 1) if self.ramp else 1.0
-        self._step.update(seen=seen, ramped=ramped, inputs=batch.inputs)
+        """Note the inputs; change nothing."""
+        self._inputs = batch.inputs
         return batch
 
     def criterion(self, logits: Tensor, labels: Tensor, rows: Tensor, run: Run) -> Tensor:
         """The worst-case loss, blended with the plain one."""
         plain = super().criterion(logits, labels, rows, run)
-        if not self.radius:
+        if not self.radius(run):
             return plain
-        x = self._step["inputs"]
+        x = self._inputs
         margins = [self.margins(at, x, labels, own, run) for at, own in enumerate(logits)]
         worst = super().criterion(-torch.stack(margins), labels, rows, run)
-        clean = 1 - (1 - self.clean) * self.ramped
+        clean = 1 - (1 - self.clean) * self.ramped(run)
         return torch.lerp(worst, plain, clean) if clean else worst  # saves a backward pass
 
 
@@ -122,10 +113,12 @@ class CertifiedTraining(_WorstCase):
     def margins(self, network: int, x: Tensor, labels: Tensor, logits: Tensor, run: Run) -> Tensor:
         """By intervals, blended on the ramp with linear bounds if asked."""
         layers = trace(run.networks[network], x if self._by_batch else x[:2], training=True)
-        enclosure = Enclosure(layers, self._kind(x, self.radius, *self._limits), rounding=False)
+        enclosure = Enclosure(
+            layers, self._kind(x, self.radius(run), *self._limits), rounding=False
+        )
         margins = enclosure.margins(labels, linear=False)
-        if self.crown and self.ramped < 1:
-            return torch.lerp(enclosure.margins(labels, linear=True), margins, self.ramped)
+        if self.crown and self.ramped(run) < 1:
+            return torch.lerp(enclosure.margins(labels, linear=True), margins, self.ramped(run))
         return margins
 
 
@@ -169,7 +162,7 @@ class SemidefiniteTraining(_WorstCase):
             self.vectors[network] = better
         steepness = first.new_zeros(run.classes, run.classes).index_put((one, other), pulls.sum(0))
         steepness = (steepness + steepness.T) / 2
-        return logits.gather(1, labels[:, None]) - logits - self.radius * steepness[labels]
+        return logits.gather(1, labels[:, None]) - logits - self.radius(run) * steepness[labels]
 
 
 def _read(network: nn.Module, x: Tensor, *, training: bool) -> TwoLayers:

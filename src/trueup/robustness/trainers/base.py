@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from trueup.errors import InputError
-from trueup.numerics.ascent import Ball, LinfBall, cosine, unit
+from trueup.models.lending import held_still
+from trueup.numerics.ascent import Ball, Bounds, LinfBall, cosine, unit
 from trueup.robustness.attacks.base import Iterative, State
 from trueup.robustness.losses import Goal, log_odds
-from trueup.robustness.task import Bounds, checked_radius, checked_task
+from trueup.robustness.task import checked_radius, checked_task
 from trueup.robustness.victim import Victim
 from trueup.training import Batch, Method, Run
 
@@ -113,7 +113,6 @@ class Attacker(Method):
             raise InputError("steps must be at least 1, and warm_up from 0 to 1.")
         self.eps, self.norm, self.bounds = checked_radius(eps, "eps"), norm, bounds
         self.steps, self.step_size, self.warm_up = steps, step_size, warm_up
-        self._epoch_rows = self._rows_seen = 0
 
     def setup(self, run: Run) -> None:
         """Check the threat against the first rows."""
@@ -126,23 +125,13 @@ class Attacker(Method):
         threat: dict[str, Any] = {"eps": self.eps, "norm": self.norm, "bounds": self.bounds}
         self._task = checked_task(inputs, labels, batch_size=256, device=inputs.device, **threat)
 
-    def sample(self, order: Tensor, run: Run) -> Tensor:
-        """Start counting this epoch's rows."""
-        self._epoch_rows, self._rows_seen = len(order), 0
-        return order
-
-    def progress(self, run: Run) -> float:
-        """The share of training that is done."""
-        return (run.epoch + min(self._rows_seen / max(self._epoch_rows, 1), 1)) / run.epochs
-
     def radius(self, run: Run) -> float:
         """The radius now, which rises along half a cosine."""
-        grown = min(self.progress(run) / self.warm_up, 1) if self.warm_up else 1
+        grown = min(run.progress / self.warm_up, 1) if self.warm_up else 1
         return self.eps * (1 - math.cos(math.pi * grown)) / 2
 
     def attack(self, batch: Batch, run: Run, climb: Objective | None = None) -> Tensor:
-        """Advance the warm-up, and maximise an objective there; by default the labels' loss."""
-        self._rows_seen += len(batch.labels)
+        """Maximise an objective within the present radius; by default the labels' loss."""
         sizes = _STEP_SIZES if self.step_size is None else (self.step_size, self.step_size)
         attack = WorstCase(steps=self.steps, climb=climb or label_loss(batch), sizes=sizes)
         return self.launch(attack, batch, run, self.radius(run))
@@ -152,22 +141,9 @@ class Attacker(Method):
         if not radius:
             return batch.inputs
         ball = self._task.kind(batch.inputs, radius, self._task.low, self._task.high)
-        with _held_still(run.networks):
+        with held_still(run.networks):
             victim = Victim(_Networks(run), batch.inputs.dtype)
             return attack.search(victim, Goal(batch.labels), ball, torch.default_generator)
-
-
-@contextmanager
-def _held_still(networks: nn.Module) -> Iterator[None]:
-    """In eval mode with fixed weights, which also makes gradients by the input quicker."""
-    training, learning = networks.training, [p for p in networks.parameters() if p.requires_grad]
-    networks.eval().requires_grad_(False)
-    try:
-        yield
-    finally:
-        networks.train(training)
-        for parameter in learning:
-            parameter.requires_grad = True
 
 
 def label_loss(batch: Batch) -> Objective:

@@ -117,7 +117,7 @@ class CausalAdv(Attacker):
 
     def penalty(self, logits: Tensor, batch: Batch, run: Run) -> Tensor:
         """The style term, the head's own loss on clean style, and TRADES's term if it applies."""
-        grown, labels = self.progress(run), batch.labels
+        grown, labels = run.progress, batch.labels
         with _features(run) as seen:
             clean, attacked = run.logits(torch.cat(self._pair))[0].chunk(2)
         before, after = seen[-1].chunk(2)

@@ -79,7 +79,7 @@ class ATCL(Attacker):
 
     def perturb(self, batch: Batch, run: Run) -> Batch:
         """Update the guesses, and attack the current loss."""
-        if self.progress(run) >= self.wait / 2 and self._grown(run) < 0.5:
+        if run.progress >= self.wait / 2 and self._grown(run) < 0.5:
             with torch.no_grad():
                 probs = run.logits(batch.inputs).softmax(dim=2).mean(dim=0)
             probs.scatter_(1, batch.labels[:, None], 0)
@@ -98,5 +98,5 @@ class ATCL(Attacker):
         return complementary_loss(logits, labels, self.beliefs[rows].argmax(dim=1), doubt)
 
     def _grown(self, run: Run) -> float:
-        since = self.progress(run) - self.wait
+        since = run.progress - self.wait
         return min(max(since / self.warm_up, 0), 1) if self.warm_up else float(since >= 0)

@@ -24,3 +24,11 @@ CHECKS: dict[str, Callable[[Evidence], CheckResult]] = {
     "robustness": check_robustness,
 }
 """In the order of the report. Leakage comes first because it undermines the other findings."""
+
+READERS = {
+    "--model": ("robustness", "bias", "calibration", "shift"),
+    "--new": ("shift", "outliers", "bias", "robustness"),
+    "--group": ("bias", "calibration"),
+    "--time": ("shift", "bias"),
+}
+"""The checks that make use of each option."""

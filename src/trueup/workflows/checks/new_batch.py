@@ -16,7 +16,6 @@ from trueup.report.exhibits import Listing
 from trueup.report.result import count
 from trueup.robustness.sammd import FEWEST_ROWS, Detection, sammd_test, thinned
 from trueup.workflows.evidence import Evidence
-from trueup.workflows.features import has_content
 from trueup.workflows.model import Model
 from trueup.workflows.subject import Subject
 from trueup.workflows.subject.fitted import view_fitted
@@ -32,7 +31,7 @@ def judge_new_batch(evidence: Evidence) -> CheckResult:
     """Run SAMMD on a sample of each set. A difference warns, since its cause is unknown."""
     new, subject = evidence.new, evidence.subject
     inputs = _inputs_of(new, evidence)
-    ours, theirs = np.flatnonzero(evidence.usable), np.flatnonzero(usable := has_content(new))
+    ours, theirs = np.flatnonzero(evidence.usable), np.flatnonzero(evidence.new_usable)
     if min(len(ours), len(theirs)) < FEWEST_ROWS:
         return CheckResult(
             Status.WARN,
@@ -49,8 +48,7 @@ def judge_new_batch(evidence: Evidence) -> CheckResult:
         _seen(subject, subject.view.inputs, ours), _seen(subject, inputs, theirs), strict=True
     )
     if evidence.dataset.modality in ("table", "embeddings"):
-        encoded = evidence.features.featuriser.encode(new, usable)
-        plain = evidence.features.points[ours], encoded.points[theirs]
+        plain = evidence.features.points[ours], evidence.new_features.points[theirs]
     found = sammd_test(plain[0], plain[1], features=(features[0], features[1]), seed=evidence.seed)
     source = "scores" if subject.predictor.network is None else "last features"
     method = f"SAMMD on the model's {source}, with {found.level:.0%} false alarms."
@@ -86,7 +84,7 @@ def _seen(subject: Subject, inputs: Any, rows: Ints) -> tuple[Floats, Floats | N
             probs = softmax(subject.predictor.scores(batch))
             features.append(np.log(probs.clip(min=_LEAST_PROBABILITY)))
         else:
-            from trueup.robustness.penultimate import penultimate_features
+            from trueup.models.penultimate import penultimate_features
 
             features.append(thinned(penultimate_features(network, batch)))
         if subject.view.form == "images":

@@ -1,4 +1,4 @@
-"""Try remedies for wrong labels beside plain training, and assemble the best."""
+"""Try remedies for wrong labels beside plain training, and pick the best."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from trueup.numerics.metrics import paired_scores
 from trueup.numerics.parallel import thread_map
 from trueup.progress import progress_bar
 from trueup.report.verification import Verification, trials_of
-from trueup.uncertainty import fit_sharpness, set_thresholds
+from trueup.uncertainty import fit_sharpness
 from trueup.workflows.evidence import Evidence, Verdict
 from trueup.workflows.fitting.beliefs import Beliefs, beliefs_from, with_held_out
-from trueup.workflows.fitting.classifiers import logits_of
+from trueup.workflows.fitting.classifiers import Classifier, logits_of
 from trueup.workflows.fitting.learners import LinearLearner, Task, plain_learner
 from trueup.workflows.fitting.remedies import (
     Candidate,
@@ -25,11 +25,13 @@ from trueup.workflows.fitting.remedies import (
     make_candidate,
 )
 from trueup.workflows.fitting.split import Split
-from trueup.workflows.model import Model, Novelty
+from trueup.workflows.fitting.stages import Groundwork
 
 _FEWEST_TO_CORRECT = 30
 _LEAST_EXPLAINED = 0.06
 _NOISY_FROM = 0.005
+
+_Tried = tuple[Classifier, Floats, Floats]
 
 
 def fit_through_noise(
@@ -41,8 +43,8 @@ def fit_through_noise(
     fine_tune: bool,
     epochs: int | None,
     mask: Floats | None,
-) -> Model:
-    """Judge the ``stacks`` of methods, or those that the audit calls for; refit the best."""
+) -> Groundwork:
+    """Judge the ``stacks`` of methods, or those that the audit calls for."""
     dataset, seed = evidence.dataset, evidence.seed
     probs, trusted = dataset.probs, len(split.features.dataset) > len(dataset)
     # The user's probabilities have seen the held-out labels, so only the refit may use them.
@@ -62,7 +64,7 @@ def fit_through_noise(
     ]
 
     judging = split.judging
-    logits = _try_out(candidates, split, beliefs)
+    trained, offsets, logits = zip(*_try_out(candidates, split, beliefs), strict=True)
     # Undoing the noise multiplies any error in the matrix, so it takes informative features.
     corrected = (
         not trusted and len(judging) >= _FEWEST_TO_CORRECT and _informative(blind.own_verdict)
@@ -74,27 +76,33 @@ def fit_through_noise(
     )
     best = int(scores.argmax())  # the first of equals, which is plain training
 
-    sharpness = fit_sharpness(logits[best], judge.emission(judging))
-    probabilities = softmax(logits[best] * sharpness)
-    if trusted:
-        if probs is not None:
-            beliefs = beliefs_from(blind, blind.verdict, split.training, split)
-    elif best and (probs is not None or len(judging) > len(split.training) / 5):
-        # The held-out rows are a large enough share to be worth a second audit.
-        beliefs = beliefs_from(evidence, evidence.verdict, split.everything, split)
-    else:
-        beliefs = with_held_out(beliefs, evidence, split, probabilities)
-    classifier, offsets = candidates[best].train(split.everything, beliefs)
+    emission = judge.emission(judging)
+
+    def later_beliefs() -> Beliefs:
+        if trusted:
+            known = blind.own_verdict if probs is None else blind.verdict
+            return beliefs_from(blind, known, split.training, split)
+        if best and (probs is not None or len(judging) > len(split.training) / 5):
+            # The held-out rows are a large enough share to be worth a second audit.
+            return beliefs_from(evidence, evidence.verdict, split.everything, split)
+        sharpened = logits[best] * fit_sharpness(logits[best], emission)
+        return with_held_out(beliefs, evidence, split, softmax(sharpened))
+
     trials = trials_of([candidate.name for candidate in candidates], scores, margins)
-    return Model(
-        classes=dataset.labels.classes,
-        featuriser=split.features.featuriser,
-        classifier=classifier,
-        offsets=offsets,
-        sharpness=sharpness,
-        set_thresholds=set_thresholds(probabilities, truth),
-        novelty=Novelty.fit(split.features.points, split.training, judging, seed),
-        source=dataset.name,
+    return Groundwork(
+        evidence=evidence,
+        split=split,
+        task=task,
+        plain=plain,
+        chosen=candidates[best],
+        beliefs=beliefs,
+        later_beliefs=later_beliefs,
+        trained=trained[best],
+        offsets=offsets[best],
+        logits=logits[best],
+        truth=truth,
+        emission=emission,
+        epochs=epochs,
         verification=Verification(
             metric=metric,
             chosen=trials[best].name,
@@ -123,14 +131,18 @@ def _task(evidence: Evidence, split: Split, beliefs: Beliefs) -> Task:
     return Task(split.features, tuning, len(beliefs.transition), evidence.seed)
 
 
-def _try_out(candidates: list[Candidate], split: Split, beliefs: Beliefs) -> list[Floats]:
-    """Each candidate's logits for the judging rows."""
+def _try_out(candidates: list[Candidate], split: Split, beliefs: Beliefs) -> list[_Tried]:
+    """Each candidate's classifier and offsets, and its logits for the judging rows."""
     with progress_bar("Trying methods", len(candidates)) as advance:
 
-        def try_one(candidate: Candidate) -> Floats:
+        def try_one(candidate: Candidate) -> _Tried:
             classifier, offsets = candidate.train(split.training, beliefs)
             advance(1)
-            return logits_of(classifier, split.features, split.judging) + offsets
+            return (
+                classifier,
+                offsets,
+                logits_of(classifier, split.features, split.judging) + offsets,
+            )
 
         # Trees and networks use every core by themselves.
         linear = all(isinstance(candidate.learner, LinearLearner) for candidate in candidates)

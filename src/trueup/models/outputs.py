@@ -1,4 +1,4 @@
-"""Read whatever a classifier returns as logits, so that no attack is blunted by a softmax."""
+"""Read whatever a network returns as logits, undoing any last softmax. Needs PyTorch."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 
 from trueup.errors import InputError
 from trueup.models.lending import class_logits
-from trueup.robustness.bridges import call_name
 
 # "squashed" outputs come straight from a softmax or sigmoid.
 Reading = Literal["logits", "probabilities", "squashed"]
@@ -20,6 +19,13 @@ _SQUASHES = {"softmax", "sigmoid", "tanh", "hardsigmoid", "exp", "argmax"}
 _RESHAPES = {"squeeze", "view", "reshape", "flatten", "to", "float", "double", "cpu", "contiguous"}
 _KEEPS_VALUES = _RESHAPES | {"clone", "detach", "half"}
 _KEEPS_ORDER = _KEEPS_VALUES | {"log", "add", "clamp", "clamp_min"}
+
+
+def call_name(function: Callable[..., Any]) -> str:
+    """The name of a PyTorch function, method or property, without its underscores."""
+    name = getattr(function, "__name__", "")
+    owner = getattr(function, "__self__", None)
+    return (getattr(owner, "__name__", "") if name == "__get__" else name).strip("_")
 
 
 class SquashWatch(TorchFunctionMode):
@@ -101,8 +107,8 @@ def scores_of(output: Any, x: Tensor) -> Tensor:
         scores = scores.float()
     if not scores.max() < torch.inf:
         raise InputError(
-            "The model's output is NaN or infinite for some inputs, so its robustness is "
-            "undefined. Check its weights, and that it accepts every input within the bounds."
+            "The model's output is NaN or infinite for some inputs. Check its weights, and that "
+            "it accepts every input within the bounds."
         )
     return scores
 

@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 
 from trueup.errors import InputError, unknown_name
 from trueup.models.lending import frozen, seed_all
+from trueup.models.outputs import scores_of
 from trueup.numerics.arrays import Floats, row_chunks
-from trueup.robustness.outputs import scores_of
 
 _LAYERS = {functional.linear, torch.conv1d, torch.conv2d, torch.conv3d}
 
