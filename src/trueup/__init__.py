@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trueup.errors import InputError, MissingExtraError, TrainingError
 
 if TYPE_CHECKING:
-    from trueup import labels, ood, robustness, weak
+    from trueup import bias, labels, ood, robustness, shift, uncertainty, weak
     from trueup.labels.classifier import RelabelClassifier
     from trueup.report import Report
     from trueup.workflows.attack import attack
@@ -29,11 +29,14 @@ __all__ = [
     "TrainingError",
     "attack",
     "audit",
+    "bias",
     "fit",
     "labels",
     "load",
     "ood",
     "robustness",
+    "shift",
+    "uncertainty",
     "weak",
 ]
 

@@ -1,8 +1,10 @@
-"""Open the user's files, turning what libraries raise into errors that name the file."""
+"""Read and write the user's files, turning what libraries raise into errors that name them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,3 +29,29 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
     except Exception as error:  # each parser has exception types of its own
         raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file whole, or leave an earlier one as it was."""
+    with staged(path.parent, {path.name: content}, str(path)) as staging:
+        (staging / path.name).replace(path)
+
+
+@contextmanager
+def staged(folder: Path, contents: Mapping[str, bytes], what: str) -> Iterator[Path]:
+    """Write files in a temporary folder inside ``folder``, from where they can be moved at once."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".trueup-") as temporary:
+            staging = Path(temporary, "new")
+            staging.mkdir()
+            for name, content in contents.items():
+                (staging / name).write_bytes(content)
+            yield staging
+    except OSError as error:
+        raise InputError(f"Cannot write {what}: {error.strerror}.") from error
+
+
+def digest(content: bytes) -> str:
+    """The hash by which a file is known to be as trueup wrote it."""
+    return hashlib.sha256(content).hexdigest()

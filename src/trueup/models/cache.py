@@ -40,12 +40,15 @@ class EmbeddingCache:
             self._connection.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", entries)
 
 
+def cache_folder() -> Path:
+    """``$TRUEUP_CACHE``, or else the user's cache folder."""
+    return Path(os.environ.get("TRUEUP_CACHE") or user_cache_path("trueup"))
+
+
 @contextmanager
 def open_cache(encoder_key: str) -> Iterator[EmbeddingCache]:
-    """Open an encoder's cache, in ``$TRUEUP_CACHE`` or else the user's cache folder."""
-    path = (
-        Path(os.environ.get("TRUEUP_CACHE") or user_cache_path("trueup")) / f"{encoder_key}.sqlite"
-    )
+    """Open an encoder's cache."""
+    path = cache_folder() / f"{encoder_key}.sqlite"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=60)) as connection:

@@ -25,7 +25,7 @@ THUMBNAIL = 16
 
 _BATCH = 32
 _RECIPE = 1  # raise when hub.py changes the vectors, so that cached ones are not reused
-_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
 
 
 def embed_texts(texts: Sequence[str], encoder: str = TEXT_ENCODER) -> Floats:

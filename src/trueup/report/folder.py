@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from trueup.data.files import digest, staged
 from trueup.errors import InputError
 
 _INDEX = "report.json"
@@ -29,7 +28,7 @@ def require_report_folder(folder: Path) -> None:
     for path in (folder / name for name in (_INDEX, *_FILES) if os.path.lexists(folder / name)):
         ours = written is not None and path.is_file()
         if not ours or (
-            path.name != _INDEX and _digest(path.read_bytes()) != (written or {}).get(path.name)
+            path.name != _INDEX and digest(path.read_bytes()) != (written or {}).get(path.name)
         ):
             raise InputError(
                 f"{path} was not written by trueup, or has been edited since, so it is left alone. "
@@ -41,17 +40,11 @@ def write_report_folder(folder: Path, index: dict[str, Any], files: dict[str, st
     """Write ``files``, and ``index`` as ``report.json``. A failed write changes nothing."""
     require_report_folder(folder)
     contents = {name: text.encode(errors="replace") for name, text in files.items()}
-    index = index | {"files": {name: _digest(content) for name, content in contents.items()}}
+    index = index | {"files": {name: digest(content) for name, content in contents.items()}}
     contents[_INDEX] = json.dumps(index, indent=2, allow_nan=False).encode() + b"\n"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".trueup-") as staging:
-            for name, content in contents.items():
-                Path(staging, name).write_bytes(content)
-            for name in contents:
-                Path(staging, name).replace(folder / name)
-    except OSError as error:
-        raise InputError(f"Cannot write a report in {folder}: {error.strerror}.") from error
+    with staged(folder, contents, f"a report in {folder}") as staging:
+        for name in contents:
+            (staging / name).replace(folder / name)
 
 
 def _written(index: Path) -> dict[str, str] | None:
@@ -61,7 +54,3 @@ def _written(index: Path) -> dict[str, str] | None:
         return dict(report["files"]) if {"schema_version", "checks"} <= report.keys() else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

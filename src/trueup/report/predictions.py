@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
+from trueup.data.files import write_atomically
 from trueup.errors import InputError
 from trueup.report.spreadsheet import safe_csv
 
@@ -30,11 +31,6 @@ def require_predictions_file(path: Path) -> None:
 def write_predictions(frame: pd.DataFrame, path: Path) -> None:
     """Write atomically, with each prediction set as a JSON list."""
     require_predictions_file(path)
-    sets = [
-        json.dumps(labels, ensure_ascii=False, default=str) for labels in frame["prediction_set"]
-    ]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".trueup-") as staging:
-        partial = Path(staging, path.name)
-        partial.write_bytes(safe_csv(frame.assign(prediction_set=sets)).encode())
-        partial.replace(path)
+    as_json = partial(json.dumps, ensure_ascii=False, default=str)
+    sets = frame["prediction_set"].map(as_json, na_action="ignore")
+    write_atomically(path, safe_csv(frame.assign(prediction_set=sets)).encode())

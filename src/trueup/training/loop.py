@@ -169,6 +169,7 @@ class _Trainer:
         order = torch.randperm(len(run.rows))
         for method in run.methods:
             order = method.sample(order, run)
+        run.order = order
 
         run.train()
         losses, seen = [], 0

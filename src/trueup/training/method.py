@@ -102,6 +102,7 @@ class Run(nn.Module):
         classes: The number of logits.
         epoch: From 0.
         epochs: The most that will run.
+        order: The rows of this epoch, as the methods sampled them.
         progress: The share of training that is done, counting the present batch.
         features: (networks, batch, features): what the output layers read of the present batch.
             They are kept only if a method ``reads_features``.
@@ -116,6 +117,7 @@ class Run(nn.Module):
     ) -> None:
         super().__init__()
         self.rows, self.epoch, self.epochs, self.replaying = rows, 0, epochs, False
+        self.order = torch.arange(len(rows))
         self.progress, self.features = 0.0, torch.empty(0)
         self.guest_logits: dict[Method, Tensor] = {}
         self.guest_features: dict[Method, Tensor] = {}

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import tempfile
 import types
 import typing
 from dataclasses import fields, is_dataclass
@@ -15,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import safetensors.numpy
 
+from trueup.data.files import digest, staged
 from trueup.errors import InputError
 
 FORMAT_VERSION = 3
@@ -34,7 +33,7 @@ def require_model_folder(folder: Path) -> None:
     try:
         card = json.loads((folder / _INDEX).read_bytes())["sha256"][_CARD]
         names -= {_INDEX, _ARRAYS}
-        if _CARD in names and _digest((folder / _CARD).read_bytes()) == card:
+        if _CARD in names and digest((folder / _CARD).read_bytes()) == card:
             names.remove(_CARD)
     except (OSError, ValueError, KeyError, TypeError):
         pass
@@ -52,27 +51,20 @@ def write_model_folder(folder: Path, model: Any, card: str) -> None:
     packed = json.dumps(_pack(model, arrays), default=str)
     files = {_ARRAYS: safetensors.numpy.save(arrays), _CARD: card.encode(errors="replace")}
     digests = {
-        name: _digest(content) for name, content in (files | {"model": packed.encode()}).items()
+        name: digest(content) for name, content in (files | {"model": packed.encode()}).items()
     }
     index = {"format_version": FORMAT_VERSION, "sha256": digests, "model": json.loads(packed)}
     files[_INDEX] = json.dumps(index, indent=1).encode() + b"\n"
     target = folder.resolve()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}-") as staging:
-            new, old = Path(staging, "new"), Path(staging, "old")
-            new.mkdir()
-            for name, content in files.items():
-                (new / name).write_bytes(content)
-            try:
-                if target.exists():
-                    target.rename(old)
-                new.rename(target)
-            finally:
-                if old.exists() and not target.exists():
-                    old.rename(target)
-    except OSError as error:
-        raise InputError(f"Cannot write a model to {folder}: {error.strerror}.") from error
+    with staged(target.parent, files, f"a model to {folder}") as new:
+        old = new.with_name("old")
+        try:
+            if target.exists():
+                target.rename(old)
+            new.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
 
 
 def read_model_folder(folder: Path, root: type[Record]) -> Record:
@@ -91,7 +83,7 @@ def read_model_folder(folder: Path, root: type[Record]) -> Record:
             _ARRAYS: arrays,
             "model": json.dumps(index["model"]).encode(),
         }.items():
-            if _digest(content) != index["sha256"][name]:
+            if digest(content) != index["sha256"][name]:
                 raise ValueError(
                     f"{_INDEX if name == 'model' else name} has changed since it was written"
                 )
@@ -139,7 +131,3 @@ def _records(annotation: Any) -> dict[str, type]:
         container = typing.get_origin(annotation) in (list, dict, types.UnionType, typing.Union)
         found, inner = {}, typing.get_args(annotation) if container else ()
     return found | {name: record for member in inner for name, record in _records(member).items()}
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

@@ -36,7 +36,12 @@ def with_trusted_rows(features: Features, trusted: Encoded) -> Features:
     labels = Labels(
         np.concatenate([first.labels.codes, renumber[second.labels.codes]]), first.labels.classes
     )
-    dataset = Dataset(first.name, labels)
+    unknown = pd.Series([None] * len(second))
+    groups = {
+        name: pd.concat([cells, second.groups.get(name, unknown)], ignore_index=True).rename(name)
+        for name, cells in first.groups.items()
+    }
+    dataset = Dataset(first.name, labels, groups=groups)
     if first.texts is not None and second.texts is not None:
         dataset = replace(dataset, texts=pd.concat([first.texts, second.texts], ignore_index=True))
     if first.images is not None and second.images is not None:
