@@ -20,10 +20,10 @@ def row_groups(groups: Any, labels: Tensor, *, by_class: bool) -> Tensor:
     )
 
 
-def even_weights(groups: Tensor, size: int = 0) -> Tensor:
-    """For each group, the weight that gives it an equal say. Over the rows, they average 1."""
-    counts = groups.bincount(minlength=size)
-    return len(groups) / (counts.count_nonzero() * counts.clamp(min=1))
+def even_weights(groups: Tensor, size: int = 0, mass: Tensor | None = None) -> Tensor:
+    """For each group, the factor that gives it an equal share of the rows, or of their ``mass``."""
+    totals = groups.bincount(mass, minlength=size)
+    return (totals.sum() / (totals.count_nonzero() * totals)).where(totals > 0, 0)
 
 
 def draw_weighted(order: Tensor, weights: Tensor) -> Tensor:
@@ -32,10 +32,11 @@ def draw_weighted(order: Tensor, weights: Tensor) -> Tensor:
     The draw is systematic: an entry comes as often as expected, rounded up or down. So equal
     weights give every entry once, where independent draws would miss a third of them.
     """
-    ends = weights.double().cumsum(dim=0)
-    marks = (torch.arange(len(order)) + torch.rand((), dtype=torch.double).view(1)) / len(order)
+    shuffle = torch.randperm(len(order))  # evenly spaced marks would echo a pattern in the order
+    ends = weights[shuffle].double().cumsum(dim=0)
+    marks = (torch.arange(len(order)) + torch.rand(1, dtype=torch.double)) / len(order)
     drawn = torch.searchsorted(ends, marks * ends[-1], right=True).clamp(max=len(order) - 1)
-    return order[drawn[torch.randperm(len(order))]]
+    return order[shuffle[drawn[torch.randperm(len(order))]]]
 
 
 def draw_in_turn(order: Tensor, groups: Tensor) -> Tensor:

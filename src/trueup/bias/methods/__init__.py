@@ -1,0 +1,6 @@
+"""Train a network for rare classes and groups, with :func:`trueup.training.train`."""
+
+import trueup.training  # noqa: F401 (first, to name the extra if PyTorch is missing)
+from trueup.bias.methods.balance import BalancedBatches, LossReweighting, SampleReweighting
+
+__all__ = ["BalancedBatches", "LossReweighting", "SampleReweighting"]
