@@ -21,34 +21,41 @@ DINO_PIXELS = 168  # DINOv2 takes any size; this one nearly matches 224 at over 
 _TEXT_BATCH = 64
 
 
-class HubEncoder(torch.nn.Module):
-    """A network that maps a batch of texts or images to unit-length vectors.
+def load_network(loader: str, folder: Path, dtype: torch.dtype = torch.float32) -> Any:
+    """Load with one of the Auto classes. It reads only safetensors, and runs no model's code."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return getattr(transformers, loader).from_pretrained(
+        folder, use_safetensors=True, trust_remote_code=False, dtype=dtype
+    )
 
-    Only safetensors weights are read, and no code that comes with the model is run.
-    """
+
+def inference_place() -> tuple[str, torch.dtype]:
+    """The GPU if there is one, and bfloat16 where the hardware computes in it."""
+    if torch.cuda.is_available():
+        device, native = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        able = torch.cpu.get_capabilities()
+        device, native = "cpu", bool(able.get("avx512_bf16") or able.get("amx_bf16"))
+    return device, torch.bfloat16 if native else torch.float32
+
+
+class HubEncoder(torch.nn.Module):
+    """A network that maps a batch of texts or images to unit-length vectors."""
 
     loader = "AutoModel"
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self.network = getattr(transformers, self.loader).from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-        )
+        self.network = load_network(self.loader, folder)
 
     def prepare(self, items: Sequence[Any]) -> dict[str, torch.Tensor]:
         """Turn texts or images into the network's inputs."""
         raise NotImplementedError
 
     def for_inference(self) -> HubEncoder:
-        """Move to the GPU if there is one, and to bfloat16 where the hardware computes in it."""
-        if torch.cuda.is_available():
-            device, native = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            able = torch.cpu.get_capabilities()
-            device, native = "cpu", bool(able.get("avx512_bf16") or able.get("amx_bf16"))
-        return self.to(device, torch.bfloat16 if native else torch.float32).eval()
+        """Move to the fastest device and precision."""
+        return self.to(*inference_place()).eval()
 
     def finish(self, outputs: torch.Tensor) -> torch.Tensor:
         """Bring vectors to unit length."""
@@ -87,11 +94,16 @@ class TextEncoder(HubEncoder):
 
     def prepare(self, items: Sequence[str]) -> dict[str, torch.Tensor]:
         """Tokenise, keeping the start of a long text."""
-        length = min(self.most_tokens, self._tokenizer.model_max_length)
+        length, padding = min(self.most_tokens, self._tokenizer.model_max_length), "longest"
+        if self._two_towers:
+            config = self.network.config
+            length = min(length, config.text_config.max_position_embeddings)
+            if config.model_type != "clip":  # SigLIP pools the last position, padding or not
+                padding = "max_length"
         return dict(
             self._tokenizer(
                 [text[: 16 * length] for text in items],
-                padding="max_length" if self._two_towers else True,
+                padding=padding,
                 truncation=True,
                 max_length=length,
                 return_tensors="pt",
