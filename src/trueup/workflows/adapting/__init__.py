@@ -1,0 +1,1 @@
+"""``fit --new``: find the kind of shift, and apply the remedy that fits it."""
