@@ -45,7 +45,7 @@ def boosted_probs(
 
     Args:
         features: (rows, columns); NaN is missing.
-        labels: Class numbers from 0.
+        labels: Class numbers from 0; a row with -1 is scored but never learnt from.
         folds: Each row's fold.
         categorical: Positions of the columns that hold category codes.
         seed: Seeds the column sampling.
@@ -53,10 +53,11 @@ def boosted_probs(
     import lightgbm
 
     classes = int(labels.max()) + 1
-    splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
+    known, parts = labels >= 0, [folds == k for k in np.unique(folds)]
+    splits = [(np.flatnonzero(known & ~part), np.flatnonzero(known & part)) for part in parts]
     ensemble = lightgbm.cv(
-        _settings(features, classes, seed),
-        lightgbm.Dataset(features, labels, categorical_feature=list(categorical)),
+        _settings(features[known], classes, seed),
+        lightgbm.Dataset(features, labels.clip(min=0), categorical_feature=list(categorical)),
         num_boost_round=_MOST_ROUNDS,
         folds=splits,
         callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=5e-4)],
@@ -64,8 +65,8 @@ def boosted_probs(
     )["cvbooster"]
     assert isinstance(ensemble, lightgbm.CVBooster)
     probs = np.empty((len(labels), classes), np.float32)
-    for booster, (_, held_out) in zip(ensemble.boosters, splits, strict=True):
-        probs[held_out] = softmax(_logits(booster, features[held_out], ensemble.best_iteration))
+    for booster, part in zip(ensemble.boosters, parts, strict=True):
+        probs[part] = softmax(_logits(booster, features[part], ensemble.best_iteration))
     return probs
 
 
@@ -96,6 +97,7 @@ def grow_trees(
         num_boost_round=rounds or 2 * _MOST_ROUNDS,
         valid_sets=[weighted(*validation)] if validation else [],
         callbacks=[lightgbm.early_stopping(2 * _PATIENCE, verbose=False)] if validation else [],
+        keep_training_booster=True,  # else it is written out and parsed once more
     )
     return Trees(booster.model_to_string()), booster.best_iteration or booster.current_iteration()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -18,6 +19,9 @@ from trueup.workflows.fitting.classifiers import Classifier, logits_of
 
 _TUNING_ROWS = 10_000
 _STEPS = 40
+_AMPLE_TUNING_ROWS = (
+    2_000  # on so many, choosing the number of rounds flatters the trees by nothing
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,25 @@ class Task:
     def solver(self) -> LinearSolver:
         """Shared by the linear learners."""
         return LinearSolver(self.features.points, self.classes)
+
+    def tuned_trees(self, rows: Ints, targets: Floats) -> tuple[Trees, int]:
+        """Trees that stop by the tuning rows, and their rounds. Each set is grown only once."""
+        table, aside = self.features.table, self.tuning[rows]
+        assert table is not None
+        key = hashlib.sha256(rows.tobytes() + targets.tobytes()).digest()
+        if key not in self._grown:
+            self._grown[key] = grow_trees(
+                table.cells[rows[~aside]],
+                targets[~aside],
+                validation=(table.cells[rows[aside]], targets[aside]) if aside.any() else None,
+                categorical=table.categorical,
+                seed=self.seed,
+            )
+        return self._grown[key]
+
+    @cached_property
+    def _grown(self) -> dict[bytes, tuple[Trees, int]]:
+        return {}
 
 
 class Learner(Protocol):
@@ -99,18 +122,14 @@ class TreeLearner:
         """Train."""
         table, seed = self._task.features.table, self._task.seed
         assert table is not None
-        cells, aside = table.cells[rows], self._task.tuning[rows]
         if self._rounds is None:
-            validation = (cells[aside], targets[aside]) if aside.any() else None
-            self._rounds = grow_trees(
-                cells[~aside],
-                targets[~aside],
-                validation=validation,
-                categorical=table.categorical,
-                seed=seed,
-            )[1]
+            self._rounds = self._task.tuned_trees(rows, targets)[1]
         return grow_trees(
-            cells, targets, rounds=self._rounds, categorical=table.categorical, seed=seed
+            table.cells[rows],
+            targets,
+            rounds=self._rounds,
+            categorical=table.categorical,
+            seed=seed,
         )[0]
 
 
@@ -122,7 +141,11 @@ def plain_learner(task: Task, rows: Ints, targets: Floats) -> type[LinearLearner
     inner = replace(task, tuning=np.roll(task.tuning, 1))  # other rows, for their own tuning
 
     def loss(kind: type[LinearLearner | TreeLearner]) -> float:
-        classifier = kind(inner).fit(rows[~aside], targets[~aside])
+        classifier: Classifier
+        if kind is TreeLearner and aside.sum() >= _AMPLE_TUNING_ROWS:
+            classifier = task.tuned_trees(rows, targets)[0]
+        else:
+            classifier = kind(inner).fit(rows[~aside], targets[~aside])
         return recalibrated_loss(
             logits_of(classifier, task.features, rows[aside]), targets[aside], soft_loss
         )

@@ -1,0 +1,185 @@
+"""Tilt a classifier's scores until its decisions treat groups alike.
+
+The classifier stays as it is. Each group gets an offset for each class, which moves its
+thresholds; where the group is not known, a row gets the offsets of the groups it may be in.
+
+Thresholds cannot equalise the odds if one group is easier to classify than another (Hardt, Price
+and Srebro, 2016). The usual remedy tosses a coin for some of that group's rows. Here a fast
+ripple in the score does the coin's work, so that one row always gets one answer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import log_softmax
+
+from trueup.bias.groups import FEWEST_FOR_A_RATE, Groups, intersect
+from trueup.errors import InputError, unknown_name
+from trueup.numerics.arrays import WORKING_CELLS, Flags, Floats, Ints, sample_rows
+from trueup.numerics.likelihood import descend
+
+TOLERANCES = {"equalized-odds": 0.03, "demographic-parity": 0.01}
+"""The constraints, and the gap that each leaves by default."""
+
+MOST_GROUPS = 20
+"""In one column. Beyond that the smallest are pooled, for fitting."""
+
+_MOST_COMBINATIONS = 48
+
+# Each round: the temperature of the softmax that stands in for the decision, and the stiffness of
+# the penalty on a gap beyond the tolerance. A start that is soft in both avoids poor optima.
+_ROUNDS = ((0.3, 3.0), (0.15, 20.0), (0.05, 100.0))
+_STEPS = 40
+_RIDGE = 1e-4
+_FREQUENCY = 60.0
+_FIRST_RIPPLE = 2.5  # high, since a ripple that reaches 0 has no gradient
+_RIPPLE_PRICE = 1e-3  # in accuracy, so that there is none where thresholds do about as well
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """What is added to a classifier's log-probabilities.
+
+    Attributes:
+        offsets: (groups, classes). A row gets their sum, weighted by its memberships.
+        ripples: Likewise, the heights of the ripple; 0 where thresholds are enough.
+    """
+
+    offsets: Floats
+    ripples: Floats
+
+    def logits(self, logits: Floats, memberships: Floats) -> Floats:
+        """The tilted scores. A row whose memberships are all zero keeps its probabilities."""
+        scores = log_softmax(logits.astype(np.float64), axis=1)
+        return scores + memberships @ self.offsets + memberships @ self.ripples * _ripple(scores)
+
+
+def fit_tilt(
+    logits: Floats,
+    labels: Ints,
+    memberships: Floats,
+    divisions: Sequence[Groups],
+    constraint: str = "equalized-odds",
+    *,
+    tolerance: float | None = None,
+) -> Tilt:
+    """Find the most accurate tilt whose gaps, for each class against the rest, are small enough.
+
+    Two groups may differ by the tolerance and one row of each. Rates over fewer than 10 rows are
+    left alone.
+
+    Args:
+        logits: (rows, classes) calibrated scores, from classifiers that have not seen the rows.
+        labels: Class numbers from 0.
+        memberships: (rows, groups) chances of each group, as they will be known when predicting.
+        divisions: The true groups. The constraint holds within each division.
+        constraint: A key of :data:`TOLERANCES`.
+        tolerance: The gap to leave.
+    """
+    tolerance = checked_tolerance(constraint, tolerance)
+    rows = sample_rows(len(labels), WORKING_CELLS // logits.shape[1])
+    scores, memberships = log_softmax(logits[rows].astype(np.float64), axis=1), memberships[rows]
+    # Classes come first from here on: sums over a few long rows are far quicker.
+    truth = np.arange(scores.shape[1])[:, None] == labels[rows]
+    odds = constraint == "equalized-odds"
+    counted = [truth, ~truth] if odds else [np.ones_like(truth)]
+    excesses = [_Excess(d.take(rows), among, tolerance) for d in divisions for among in counted]
+    terms = np.stack([np.ones_like(scores.T), _ripple(scores).T][: 1 + odds])
+    objective = partial(_objective, scores.T.copy(), terms, memberships.T.copy(), excesses)
+
+    shape = len(terms), scores.shape[1], memberships.shape[1]
+    size = shape[1] * shape[2]
+    bounds = [(None, None)] * size + [(0.0, None)] * size * odds
+    point: Floats = np.repeat([0.0, _FIRST_RIPPLE][: len(terms)], size)
+    for temperature, stiffness in _ROUNDS:
+        step = partial(objective, temperature, stiffness)
+        point, _ = descend(step, point, steps=_STEPS, tolerance=1e-6, bounds=bounds)
+    offsets, *ripples = point.reshape(shape).mT
+    return Tilt(offsets, ripples[0] if odds else np.zeros_like(offsets))
+
+
+def joint_memberships(columns: Sequence[Floats]) -> Floats:
+    """Several columns' (rows, groups) chances side by side; then their combinations, if few."""
+    if len(columns) == 1 or math.prod(part.shape[1] for part in columns) > _MOST_COMBINATIONS:
+        return np.hstack(columns)
+    combined = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), columns)
+    return np.hstack([*columns, combined])
+
+
+def with_combinations(columns: Sequence[Groups]) -> list[Groups]:
+    """The divisions that go with :func:`joint_memberships`."""
+    if len(columns) == 1 or math.prod(len(part.names) for part in columns) > _MOST_COMBINATIONS:
+        return list(columns)
+    return [*columns, intersect(columns)]
+
+
+def checked_tolerance(constraint: str, tolerance: float | None) -> float:
+    """The tolerance to use. An unknown constraint or an impossible gap is refused."""
+    if constraint not in TOLERANCES:
+        raise unknown_name("constraint", constraint, TOLERANCES)
+    if tolerance is not None and not 0 <= tolerance <= 1:
+        raise InputError(f"The tolerance is a gap between rates, from 0 to 1; not {tolerance}.")
+    return TOLERANCES[constraint] if tolerance is None else tolerance
+
+
+def _ripple(scores: Floats) -> Floats:
+    return np.sin(_FREQUENCY * (scores - scores.mean(axis=1, keepdims=True)))
+
+
+class _Excess:
+    """The penalty on how far the groups' rates differ, among the (classes, rows) ``counted``."""
+
+    def __init__(self, groups: Groups, counted: Flags, tolerance: float) -> None:
+        classes, rows = np.nonzero(counted)
+        self._shape = len(counted), len(groups.names)
+        cells = classes * len(groups.names) + groups.codes[rows]
+        sizes = np.bincount(cells, minlength=len(counted) * len(groups.names))
+        self._mean = csr_array(
+            (1 / sizes[cells], (cells, np.flatnonzero(counted))), (len(sizes), counted.size)
+        )
+        self._spread = self._mean.T
+        grain = np.where(sizes >= FEWEST_FOR_A_RATE, 1 / sizes.clip(min=1), 1).reshape(self._shape)
+        self._allowed = tolerance + grain[:, :, None] + grain[:, None]
+
+    def __call__(self, chosen: Floats) -> tuple[float, Floats]:
+        """The penalty for (classes, rows) chances of being chosen, and its gradient in them."""
+        rates = (self._mean @ chosen.ravel()).reshape(self._shape)
+        over = (rates[:, :, None] - rates[:, None] - self._allowed).clip(min=0)
+        pull = self._spread @ (over.sum(axis=2) - over.sum(axis=1)).ravel()
+        return float(np.vdot(over, over)) / 2, pull.reshape(chosen.shape)
+
+
+def _objective(
+    scores: Floats,
+    terms: Floats,
+    memberships: Floats,
+    excesses: list[_Excess],
+    temperature: float,
+    stiffness: float,
+    point: Floats,
+) -> tuple[float, Floats]:
+    """The error that the scores themselves expect, with the penalties; and the gradient."""
+    weights = point.reshape(len(terms), len(scores), len(memberships))
+    tilted = scores + (weights @ memberships * terms).sum(axis=0)
+    chosen = np.exp(((tilted - tilted.max(axis=0)) / temperature).clip(min=-60))
+    chosen /= chosen.sum(axis=0)
+    pull = -np.exp(scores) / scores.shape[1]
+    loss = float(np.vdot(pull, chosen))
+    for excess in excesses:
+        penalty, slope = excess(chosen)
+        loss, pull = loss + stiffness * penalty, pull + stiffness * slope
+    pull = chosen * (pull - (pull * chosen).sum(axis=0)) / temperature
+    gradient = (pull * terms) @ memberships.T
+
+    shares = memberships.mean(axis=1)
+    loss += _RIDGE * float((shares * weights**2).sum())
+    loss += _RIPPLE_PRICE * float((shares * weights[1:]).sum())
+    gradient += 2 * _RIDGE * shares * weights
+    gradient[1:] += _RIPPLE_PRICE * shares
+    return loss, gradient.ravel()

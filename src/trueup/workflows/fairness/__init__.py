@@ -1,0 +1,1 @@
+"""``fit --group``: a model that serves groups alike, and the evidence that it does."""
