@@ -18,7 +18,9 @@ from trueup.robustness.certificates import (
     NoiseTraining,
     SemidefiniteTraining,
     SmoothedClassifier,
+    Sparsity,
     certify,
+    interval_init,
 )
 from trueup.training import train
 
@@ -32,16 +34,21 @@ def convolutional(channels=32, hidden=100):
     )
 
 
+def wide():
+    interval_init(net := convolutional(64, 256))
+    return net
+
+
 def two_layer():
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 500), nn.ReLU(), nn.Linear(500, 10))
 
 
-# The network, the method, the epochs and the batch size.
+# The network, the methods, the epochs, the batch size and the learning rate.
 RECIPES = {
-    "small": (convolutional, CertifiedTraining(0.3), 6, 128),
-    "wide": (lambda: convolutional(64, 256), CertifiedTraining(0.33), 14, 128),
-    "two-layer": (two_layer, SemidefiniteTraining(0.1), 8, 256),
-    "smoothed": (convolutional, NoiseTraining(0.5), 3, 128),
+    "small": (convolutional, [CertifiedTraining(0.3)], 6, 128, 3e-3),
+    "wide": (wide, [CertifiedTraining(0.33), Sparsity()], 14, 128, 2e-3),
+    "two-layer": (two_layer, [SemidefiniteTraining(0.1)], 8, 256, 3e-3),
+    "smoothed": (convolutional, [NoiseTraining(0.5)], 3, 128, 3e-3),
 }
 
 
@@ -56,12 +63,12 @@ def timed(function, *args, **kwargs):
 
 
 def trained(name, options):
-    build, method, epochs, batch_size = RECIPES[name]
+    build, methods, epochs, batch_size, rate = RECIPES[name]
     torch.manual_seed(0)
     net, folder, epochs = build(), options.checkpoints, options.epochs or epochs
-    schedule = {"epochs": epochs, "batch_size": batch_size, "learning_rate": 3e-3}
+    schedule = {"epochs": epochs, "batch_size": batch_size, "learning_rate": rate}
     schedule |= {"precision": "32-true", "checkpoint": folder and folder / f"{name}.safetensors"}
-    return net, timed(train, net, mnist("train"), [method], **schedule)[1]
+    return net, timed(train, net, mnist("train"), methods, **schedule)[1]
 
 
 def error(flags):
@@ -95,7 +102,7 @@ def bracket(name, options):
 
 def smoothing(options):
     net, training = trained("smoothed", options)
-    sigma = RECIPES["smoothed"][1].sigma
+    sigma = RECIPES["smoothed"][1][0].sigma
     x, y = (part[: options.smoothed] for part in mnist("test"))
     result, proving = timed(SmoothedClassifier(net, sigma).certify, x, draws=options.draws)
     radii = 0, 0.5, 1.0, 1.5

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -81,27 +82,38 @@ def default():
 
 
 def art():
-    """ART's trainer with Madry's MNIST attack, and with a short one of our own length."""
+    """Time against robustness. ART learns only with a warm-up, so it gets ours, and our rates."""
     from art.defences.trainer import AdversarialTrainerMadryPGD
     from art.estimators.classification import PyTorchClassifier
 
-    def theirs(rows, epochs, steps, size):
+    rows, slices = 10_000, 5
+
+    def theirs(epochs, steps, share):
         network = small_network()
         np.random.seed(0)  # noqa: NPY002
-        optimiser = torch.optim.Adam(network.parameters(), 1e-3)
+        optimiser = torch.optim.Adam(network.parameters())
         loss = torch.nn.CrossEntropyLoss()
         wrapped = PyTorchClassifier(network, loss, (1, 28, 28), 10, optimiser, clip_values=(0, 1))
-        trainer = AdversarialTrainerMadryPGD(wrapped, epochs, 64, EPS, size, steps)
-        trainer.fit(X[:rows].numpy(), np.eye(10, dtype=np.float32)[Y[:rows]])
+        x, y = X[:rows].numpy(), np.eye(10, dtype=np.float32)[Y[:rows]]
+        for epoch in range(epochs):
+            optimiser.param_groups[0]["lr"] = 1e-3 * min(1, (1 - epoch / epochs) / 0.6)
+            for at, part in enumerate(np.split(torch.randperm(rows).numpy(), slices)):
+                grown = min((epoch + (at + 0.5) / slices) / epochs / 0.2, 1)
+                eps = EPS * (1 - float(np.cos(np.pi * grown))) / 2
+                trainer = AdversarialTrainerMadryPGD(wrapped, 1, 64, eps, share * eps, steps)
+                trainer.fit(x[part], y[part])
         return network.eval()
 
+    def ours(epochs):
+        return trained(AdversarialTraining(EPS), rows, epochs)
+
     header("10,000 rows", "Epochs", "Clean", "Robust", "CPU seconds")
-    runs = [("trueup", e, lambda e=e: trained(AdversarialTraining(EPS), 10_000, e)) for e in (3, 6)]
-    runs += [("ART, 5 steps of 0.1", e, lambda e=e: theirs(10_000, e, 5, 0.1)) for e in (6, 12)]
-    runs += [("ART, 40 steps of 0.01", 2, lambda: theirs(10_000, 2, 40, 0.01))]
-    for name, epochs, job in runs:
-        network, seconds = timed(job)
-        line(name, epochs, *judge(network, 500), f"{seconds:.0f}")
+    runs = [("trueup", epochs, ours, ()) for epochs in (4, 6, 9, 12)]
+    runs += [("ART, 5 steps of 0.1", epochs, theirs, (5, 1 / 3)) for epochs in (6, 12)]
+    runs += [("ART, 3 steps of 0.15", 12, theirs, (3, 1 / 2))]
+    for name, epochs, job, attack in runs:
+        network, seconds = timed(partial(job, epochs, *attack))
+        line(name, epochs, *judge(network), f"{seconds:.0f}")
 
 
 def atcl():

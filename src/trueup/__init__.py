@@ -5,10 +5,10 @@ The names here load on first use, so that importing the package, as the CLI does
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trueup.errors import InputError, MissingExtraError, TrainingError
+from trueup.lazy import on_first_use
 
 if TYPE_CHECKING:
     from trueup import bias, labels, ood, robustness, shift, uncertainty, weak
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trueup.workflows.audit import audit
     from trueup.workflows.fit import fit
     from trueup.workflows.model import Model, load
+    from trueup.workflows.zero_shot import zero_shot
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,25 +39,21 @@ __all__ = [
     "shift",
     "uncertainty",
     "weak",
+    "zero_shot",
 ]
 
 _HOMES = {
-    "attack": "trueup.workflows.attack",
-    "audit": "trueup.workflows.audit",
-    "fit": "trueup.workflows.fit",
-    "load": "trueup.workflows.model",
-    "Model": "trueup.workflows.model",
-    "RelabelClassifier": "trueup.labels.classifier",
-    "Report": "trueup.report",
+    "attack": "workflows.attack",
+    "audit": "workflows.audit",
+    "fit": "workflows.fit",
+    "load": "workflows.model",
+    "zero_shot": "workflows.zero_shot",
+    "Model": "workflows.model",
+    "RelabelClassifier": "labels.classifier",
+    "Report": "report",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    if name in __all__:
-        return import_module(f"trueup.{name}")
-    raise AttributeError(f"module 'trueup' has no attribute '{name}'")
+_TOPICS = ["bias", "labels", "ood", "robustness", "shift", "uncertainty", "weak"]
+__getattr__ = on_first_use(__name__, _HOMES | dict.fromkeys(_TOPICS, ""))
 
 
 def __dir__() -> list[str]:

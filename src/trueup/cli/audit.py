@@ -38,7 +38,7 @@ def audit(
         typer.Option(
             metavar="A,B",
             help="Only these of leakage, votes, labels, duplicates, outliers, balance, schema, "
-            "robustness.",
+            "shift, bias, calibration, robustness.",
         ),
     ] = None,
     fail_on: options.FailOn = None,
@@ -48,7 +48,7 @@ def audit(
     seed: options.Seed = 0,
     out: options.ReportFolder = Path("trueup-report"),
 ) -> None:
-    """Find wrong labels, duplicates, outliers and leakage."""
+    """Find wrong labels, duplicates, outliers, leakage, shift and bias."""
     from trueup.report.folder import require_report_folder
 
     with clear_errors():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,8 @@ import trueup
 from trueup.cli import options
 from trueup.cli.output import clear_errors
 from trueup.errors import printable
-from trueup.workflows.fitting.catalogue import DEFENCES, METHODS, VOTE_METHODS
+from trueup.workflows.fitting.catalogue import DEFENCES, METHODS, VOTE_METHODS, Entry
+from trueup.workflows.purposes import STAGES
 
 
 def fit(
@@ -30,6 +32,12 @@ def fit(
     encoder: options.Encoder = None,
     clean: Annotated[
         Path | None, typer.Option(metavar="DATA", help="A small set with trusted labels.")
+    ] = None,
+    new: options.New = None,
+    group: options.Group = None,
+    time: options.Time = None,
+    outliers: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Examples that belong to no class.")
     ] = None,
     eps: Annotated[
         str | None,
@@ -64,7 +72,7 @@ def fit(
     exact_labels: options.ExactLabels = False,
     seed: options.Seed = 0,
 ) -> None:
-    """Train through wrong or weak labels, and verify that it helped."""
+    """Train through wrong labels, shift or bias, and verify that it helped."""
     from trueup.workflows.model_folder import require_model_folder
 
     with clear_errors():
@@ -83,6 +91,10 @@ def fit(
             classes=classes,
             encoder=encoder,
             clean=clean,
+            new=new,
+            group=group,
+            time=time,
+            outliers=outliers,
             eps=eps,
             norm=norm,
             method=method,
@@ -146,18 +158,16 @@ def predict(
 
 def methods() -> None:
     """List the methods of fit, what each is for, and what it needs."""
-    lines = [
-        ("Method", "What it does", "Needs"),
-        *((name, e.purpose, e.needs) for name, e in METHODS.items()),
-    ]
-    for name, purpose, needs in lines:
-        typer.echo(f"{name:19}{purpose:48}{needs}")
-    typer.echo(
-        "\nAll but 'balanced' are for wrong labels. Stack them with +, as in --method "
-        "co-teaching+mixup.\n\nWith --votes (the last three also need --clean):"
-    )
+    _list_methods("Method", METHODS, "What it does", "Needs")
+    typer.echo("\nStack them with +, as in --method co-teaching+mixup.")
+    typer.echo("\nWith --votes (the last three also need --clean):")
     for name, purpose in VOTE_METHODS.items():
-        typer.echo(f"{name:19}{purpose}")
-    typer.echo("\nWith --eps and [deep]; they stack with those for wrong labels:")
-    for name, entry in DEFENCES.items():
-        typer.echo(f"{name:19}{entry.purpose}")
+        typer.echo(f"{name:20}{purpose}")
+    for option, entries in ({"--eps": DEFENCES} | STAGES).items():
+        _list_methods(f"\nWith {option}:", entries)
+
+
+def _list_methods(heading: str, entries: Mapping[str, Entry], *columns: str) -> None:
+    lines = [(name, entry.purpose, entry.needs) for name, entry in entries.items()]
+    for line in [(heading, *columns), *lines]:
+        typer.echo("".join(map(str.ljust, line, (20, 52, 0))).rstrip())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import random
 import sys
 from collections.abc import Iterator
@@ -19,6 +20,23 @@ def class_logits(output: Any) -> Tensor:
     if logits.ndim == 1 or logits.shape[1] == 1:
         return nn.functional.pad(logits.reshape(-1, 1), (1, 0))
     return logits
+
+
+def fresh_copy(network: nn.Module) -> nn.Module:
+    """A copy with fresh weights, except in layers that are frozen or marked ``pretrained``."""
+
+    def reset(module: nn.Module) -> None:
+        if getattr(module, "pretrained", False):
+            return
+        trainable = all(parameter.requires_grad for parameter in module.parameters(recurse=False))
+        if trainable and callable(reset_parameters := getattr(module, "reset_parameters", None)):
+            reset_parameters()
+        for child in module.children():
+            reset(child)
+
+    twin = copy.deepcopy(network)
+    reset(twin)
+    return twin
 
 
 def seed_all(*key: int) -> None:

@@ -3,39 +3,57 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils.data import DataLoader, Dataset
 
 from trueup.errors import InputError, unknown_name
-from trueup.models.lending import frozen, seed_all
-from trueup.models.outputs import scores_of
+from trueup.models.lending import class_logits, frozen, seed_all
+from trueup.models.outputs import looks_like_probabilities, read_logits, scores_of
 from trueup.numerics.arrays import Floats, row_chunks
 
 _LAYERS = {functional.linear, torch.conv1d, torch.conv2d, torch.conv3d}
+_BATCH = 128
+
+
+Result = TypeVar("Result")
+
+
+class _Call(NamedTuple):
+    inputs: Tensor
+    output: Tensor
+    head: tuple[Tensor, Tensor] | None
 
 
 class _LayerWatch(TorchFunctionMode):
-    """Keeps the input of the latest dense layer or convolution of each width."""
+    """Keeps the latest call of a dense layer or convolution of each width."""
 
     def __init__(self, rows: int) -> None:
         super().__init__()
         self.rows = rows
-        self.inputs: dict[int, Tensor] = {}
+        self.calls: dict[int, _Call] = {}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if func in _LAYERS and args and args[0].ndim > 1 and len(args[0]) == self.rows:
-            self.inputs[result.shape[-1 if func is functional.linear else 1]] = args[0]
+            dense = func is functional.linear
+            head = args[1:] if dense and len(args) == 3 and result.ndim == 2 else None
+            self.calls[result.shape[-1 if dense else 1]] = _Call(args[0], result, head)
         return result
+
+    def last(self, classes: int) -> _Call | None:
+        """The call that has one output per class."""
+        return self.calls.get(classes) or (self.calls.get(1) if classes == 2 else None)
 
 
 def scores_and_features(
@@ -46,18 +64,65 @@ def scores_and_features(
     The features are the output of ``layer``, or else the input of the last dense layer or
     convolution that has one output per class. Where there is none, they are the scores.
     """
-    if layer is None:
-        with _LayerWatch(len(x)) as watch:
-            output = net(x)
-        scores = scores_of(output, x)
-        binary = watch.inputs.get(1, scores) if scores.shape[1] == 2 else scores
-        return scores, watch.inputs.get(scores.shape[1], binary).flatten(1)
+    return _watched(net, x, layer)[:2]
+
+
+class LastLayer(NamedTuple):
+    """A pass through a network.
+
+    Attributes:
+        logits: (rows, classes), from before any last softmax or sigmoid.
+        features: As of :func:`scores_and_features`.
+        head: The weight and bias that turn the features into those logits, if a dense layer does.
+    """
+
+    logits: Tensor
+    features: Tensor
+    head: tuple[Tensor, Tensor] | None
+
+
+def last_layer(net: Callable[[Tensor], Any], x: Tensor, layer: nn.Module | None) -> LastLayer:
+    """One differentiable pass, with the network's output layer."""
+    scores, features, call = _watched(net, x, layer)
+    if call is None or not _comes_from(scores, call.output):
+        given = scores.shape[1] > 1 and looks_like_probabilities(scores)
+        return LastLayer(
+            read_logits(scores, "probabilities" if given else "logits"), features, None
+        )
+    logits = class_logits(call.output.reshape(scores.shape).to(scores))
+    if layer is not None or call.head is None:
+        return LastLayer(logits, features, None)
+    weight, bias = call.head
+    return LastLayer(logits, features, (weight, weight[:, 0] * 0 if bias is None else bias))
+
+
+def _comes_from(scores: Tensor, output: Tensor) -> bool:
+    """Whether the scores are a layer's output, as it is or squashed."""
+    if output.numel() != scores.numel():
+        return False
+    raw = output.reshape(scores.shape).to(scores)
+    squashed = raw.sigmoid, lambda: raw.softmax(dim=1), lambda: raw.log_softmax(dim=1)
+    return raw.equal(scores) or any(torch.allclose(f(), scores, atol=1e-6) for f in squashed)
+
+
+def _watched(
+    net: Callable[[Tensor], Any], x: Tensor, layer: nn.Module | None
+) -> tuple[Tensor, Tensor, _Call | None]:
     seen: list[Tensor] = []
-    with layer.register_forward_hook(lambda _, __, output: seen.append(output.clone())):
-        scores = scores_of(net(x), x)
+    with ExitStack() as stack:
+        if layer is not None:
+            stack.enter_context(
+                layer.register_forward_hook(lambda *call: seen.append(call[2].clone()))
+            )
+        watch = stack.enter_context(_LayerWatch(len(x)))
+        output = net(x)
+    scores = scores_of(output, x)
+    call = watch.last(scores.shape[1])
+    if layer is None:
+        return scores, (call.inputs if call else scores).flatten(1), call
     if not seen:
         raise InputError("The network does not use the layer that was named for its features.")
-    return scores, seen[-1].reshape(len(x), -1)
+    return scores, seen[-1].reshape(len(x), -1), call
 
 
 def penultimate_features(net: nn.Module, x: Any, *, layer: str | None = None) -> Floats:
@@ -73,22 +138,52 @@ def penultimate_features(net: nn.Module, x: Any, *, layer: str | None = None) ->
         >>> penultimate_features(net, torch.rand(5, 4)).shape
         (5, 16)
     """
+
+    def read(batch: Tensor, chosen: nn.Module | None) -> Floats:
+        return scores_and_features(net, batch, chosen)[1].float().cpu().numpy()
+
+    return np.concatenate(map_batches(net, x, read, layer)[0])
+
+
+def map_batches(
+    net: nn.Module,
+    x: Any,
+    read: Callable[[Tensor, nn.Module | None], Result],
+    layer: str | None = None,
+) -> tuple[list[Result], np.ndarray | None]:
+    """Call ``read(batch, layer)`` with the network at rest; also give any labels that ``x`` has.
+
+    ``x`` is a tensor, an array, or a ``Dataset`` or ``DataLoader`` of inputs or of pairs.
+    """
     if not isinstance(net, nn.Module):
         raise InputError(f"The network must be a torch.nn.Module, not a {type(net).__name__}.")
     modules = dict(net.named_modules())
     if layer is not None and layer not in modules:
         raise unknown_name("layer", layer, filter(None, modules))
     weights = (w for w in chain(net.parameters(), net.buffers()) if w.is_floating_point())
-    like, parts = next(weights, torch.empty(0)), []
+    like, results, labels = next(weights, torch.empty(0)), [], []
     with frozen(net, like.device), torch.no_grad():
         seed_all(0)
-        for rows in row_chunks(len(x), 8 * math.prod(x.shape[1:])):
-            batch = x[rows] if isinstance(x, Tensor) else torch.from_numpy(np.array(x[rows]))
-            chosen = None if layer is None else modules[layer]
+        for batch, *rest in _batches(x):
+            # Token numbers stay whole.
+            kind = batch.dtype if batch.dtype in (torch.int32, torch.int64) else like.dtype
             try:
-                _, features = scores_and_features(net, batch.to(like, copy=True), chosen)
+                batch = batch.to(like.device, kind, copy=True)
+                results.append(read(batch, None if layer is None else modules[layer]))
             except (RuntimeError, TypeError, IndexError, AttributeError) as error:
                 shape = tuple(batch.shape)
                 raise InputError(f"The model fails on inputs of shape {shape}: {error}") from error
-            parts.append(features.float().cpu().numpy())
-    return np.concatenate(parts)
+            labels += rest[:1]
+    if not results:
+        raise InputError("There are no rows.")
+    return results, np.concatenate(labels) if labels else None
+
+
+def _batches(x: Any) -> Iterator[Sequence[Any]]:
+    if isinstance(x, Dataset | DataLoader):
+        for batch in DataLoader(x, _BATCH) if isinstance(x, Dataset) else x:
+            yield batch if isinstance(batch, tuple | list) else [batch]
+        return
+    x = x if isinstance(x, Tensor) else np.asarray(x)
+    for rows in row_chunks(len(x), max(8 * math.prod(x.shape[1:]), 2_048)):
+        yield [x[rows] if isinstance(x, Tensor) else torch.from_numpy(np.array(x[rows]))]

@@ -14,6 +14,7 @@ _EXACT_UP_TO = 20_000
 _WANTED_RECALL = 0.95
 _MOST_PROBES = 32
 _RECALL_SAMPLE = 256
+_SPARE = 4
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,22 @@ def kth_distance(queries: Floats, reference: Floats, k: int) -> Floats:
     )
     found = faiss.knn(queries, reference, min(k, len(reference)))[1][:, -1]
     return np.asarray(np.linalg.norm(queries - reference[found], axis=1))  # the same in any batch
+
+
+def nearest_rows(queries: Floats, reference: Floats, k: int) -> tuple[Ints, Floats]:
+    """The positions of each query's ``k`` nearest rows of ``reference``, and their distances.
+
+    Both sets should be centred. The search rounds differently in batches of different sizes, so
+    it fetches a few rows more and these are measured anew.
+    """
+    found = faiss.knn(queries, reference, min(k + _SPARE, len(reference)))[1]
+    squared = np.empty(found.shape, np.float32)
+    for rows in row_chunks(len(found), 8 * found.shape[1] * queries.shape[1]):
+        offsets = reference[found[rows]]
+        offsets -= queries[rows, None]
+        squared[rows] = np.einsum("nkd,nkd->nk", offsets, offsets)
+    order = np.lexsort((found, squared))[:, :k]
+    return np.take_along_axis(found, order, 1), np.sqrt(np.take_along_axis(squared, order, 1))
 
 
 def _centred(points: Floats) -> NDArray[np.float32]:

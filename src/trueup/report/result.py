@@ -42,6 +42,17 @@ class CheckResult:
     exhibits: list[Exhibit] = field(default_factory=list, repr=False)
     columns: dict[str, Any] = field(default_factory=dict, repr=False)
 
+    def joined(self, other: CheckResult) -> CheckResult:
+        """With another finding of the same check, under the more urgent status."""
+        return CheckResult(
+            min(self.status, other.status, key=list(Status).index),
+            f"{self.summary} {other.summary}",
+            self.metrics | other.metrics,
+            self.actions + other.actions,
+            self.exhibits + other.exhibits,
+            self.columns | other.columns,
+        )
+
     def trips(self, gate: str | None) -> bool:
         """Whether this finding stops a ``--fail-on`` gate of ``"warn"`` or ``"fail"``."""
         if gate not in (None, "warn", "fail"):

@@ -5,10 +5,9 @@ The names here load on first use. Those that attack a PyTorch network need ``dee
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trueup.errors import require_deep
+from trueup.lazy import on_first_use
 
 if TYPE_CHECKING:
     from trueup.robustness.attacks.base import Attack, Iterative
@@ -87,14 +86,7 @@ _DEEP_HOMES = {
     "straight_through": "bridges",
     "evaluate": "evaluation",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name in _DEEP_HOMES:
-        require_deep("Attacking a network")
-    if home := (_HOMES | _DEEP_HOMES).get(name):
-        return getattr(import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+__getattr__ = on_first_use(__name__, _HOMES, _DEEP_HOMES)
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trueup.errors import InputError
-from trueup.models.lending import class_logits
+from trueup.models.lending import class_logits, fresh_copy
 from trueup.models.penultimate import scores_and_features
 from trueup.training.rows import Rows
 
@@ -135,7 +134,7 @@ class Run(nn.Module):
         with torch.no_grad():
             self.classes = self._batch_logits(Batch(*next(rows.in_order(2)))).shape[2]
         self.networks.extend(
-            _twin(network) for _ in range(max((m.networks for m in methods), default=1) - 1)
+            fresh_copy(network) for _ in range(max((m.networks for m in methods), default=1) - 1)
         )
         for method in methods:
             method.setup(self)
@@ -194,20 +193,3 @@ class Run(nn.Module):
         logits, *others = logits.split(sizes, dim=1)
         self.guest_logits = dict(zip(batch.guests, others, strict=True))
         return logits
-
-
-def _twin(network: nn.Module) -> nn.Module:
-    """A copy with fresh weights, except in layers that are frozen or marked ``pretrained``."""
-
-    def reset(module: nn.Module) -> None:
-        if getattr(module, "pretrained", False):
-            return
-        trainable = all(parameter.requires_grad for parameter in module.parameters(recurse=False))
-        if trainable and callable(reset_parameters := getattr(module, "reset_parameters", None)):
-            reset_parameters()
-        for child in module.children():
-            reset(child)
-
-    twin = copy.deepcopy(network)
-    reset(twin)
-    return twin

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trueup.data.rules import apply_rules
 from trueup.data.vote_tables import read_votes
 from trueup.data.votes import Votes
+from trueup.lazy import on_first_use
 from trueup.weak.default import Aggregation, aggregate
 from trueup.weak.em import dawid_skene
 from trueup.weak.majority import majority_vote
@@ -34,9 +34,5 @@ __all__ = [
     "read_votes",
     "rows_to_label",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("LinearHead", "LocalBoost"):  # scikit-learn is slow to import
-        return getattr(import_module("trueup.weak.localboost"), name)
-    raise AttributeError(f"module 'trueup.weak' has no attribute '{name}'")
+# These import scikit-learn, which is slow.
+__getattr__ = on_first_use(__name__, dict.fromkeys(["LinearHead", "LocalBoost"], "localboost"))

@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from trueup.data import Dataset, read_dataset
+from trueup.data.context import with_context
 from trueup.data.vote_classes import Classes
-from trueup.errors import InputError, unknown_name
+from trueup.errors import InputError, require_deep, unknown_name
 from trueup.labels.inputs import FEWEST_ROWS
 from trueup.numerics.metrics import METRICS
+from trueup.workflows.adapting.stage import adapt
 from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.evidence import Evidence
+from trueup.workflows.exposing.outliers import OutlierSet, read_outliers
+from trueup.workflows.fairness.catalogue import group_methods
+from trueup.workflows.fairness.columns import group_columns
+from trueup.workflows.fairness.stage import make_fair
 from trueup.workflows.features import Featuriser, encoder_name, has_content, with_phrases
 from trueup.workflows.fitting.compare import fit_through_noise
 from trueup.workflows.fitting.remedies import (
     parse_methods,
 )
 from trueup.workflows.fitting.split import hold_out, judge_on_trusted
+from trueup.workflows.fitting.stages import Groundwork
 from trueup.workflows.fitting.trusted import read_mask
 from trueup.workflows.from_votes.compare import fit_pool, parse_vote_methods
 from trueup.workflows.from_votes.leaks import guarded_evidence
 from trueup.workflows.from_votes.pool import gather
 from trueup.workflows.hardening.plans import parse_defences, require_attackable
 from trueup.workflows.model import Model, read_like
+from trueup.workflows.new_data import reading_of
+from trueup.workflows.purposes import Stacks, sort_methods
 
 _MOST_ATTACKED = 1_000
 
@@ -46,6 +55,10 @@ def fit(
     classes: Classes = None,
     encoder: str | None = None,
     clean: Any = None,
+    new: Any = None,
+    group: Any = None,
+    time: Any = None,
+    outliers: Any = None,
     eps: float | str | None = None,
     norm: str = "linf",
     method: str | Iterable[str] | None = None,
@@ -70,6 +83,10 @@ def fit(
     Other Parameters:
         clean: A small set with trusted labels, laid out as the data; for arrays, ``(x, y)``. It
             judges the methods in place of held-out rows, then joins the training rows.
+        new: Rows from deployment to adapt to. Labels in them only score the result.
+        group: One or more columns whose groups must be served alike, or each row's group.
+        outliers: Examples that belong to no class, laid out as the data. The model learns to flag
+            their like.
         eps: Train a network that withstands attacks of this radius, in the units of
             :func:`trueup.attack`, and score the methods under attack.
         norm: How ``eps`` is measured: ``linf`` or ``l2``.
@@ -87,7 +104,15 @@ def fit(
     """
     if metric not in METRICS:
         raise unknown_name("metric", metric, METRICS)
-    only_for_labels = {"--probs": probs, "--fine-tune": fine_tune or None}
+    grouped = group is not None and (isinstance(group, str) or len(group) > 0)
+    staged = {"--new": new, "--group": grouped or None, "--outliers": outliers}
+    method, wanted = sort_methods(method, staged)
+    if grouped:  # adapting would undo the balance between the groups
+        _refuse_beside("--group", {"--new": new})
+        group_methods(wanted["--group"] or (), fine_tune=fine_tune)
+    if outliers is not None:
+        require_deep("Learning from --outliers")
+    only_for_labels = staged | {"--probs": probs, "--fine-tune": fine_tune or None}
     if votes is not None:
         _refuse_beside(
             "--votes", only_for_labels | {"--eps": eps, "--mask": mask, "--epochs": epochs}
@@ -102,10 +127,11 @@ def fit(
         raise InputError("--norm says how --eps is measured. Give --eps too.")
     threat = None if eps is None else Threat.of(eps, norm=norm)
     labels_apart = votes is not None and clean is not None  # any in the data are then not read
-    if clean is not None and embeddings is not None:
-        raise InputError(
-            "--clean cannot be used with --embeddings. Give both sets as .npz files of x and y."
-        )
+    for option, further in {"--clean": clean, "--new": new, "--outliers": outliers}.items():
+        if further is not None and embeddings is not None:
+            raise InputError(
+                f"{option} cannot be used with --embeddings. Give both sets as .npz files."
+            )
     reading: dict[str, Any] = {
         "kinds": kinds,
         "decimal": decimal,
@@ -123,9 +149,13 @@ def fit(
         probs=probs,
         votes=votes,
         classes=classes,
+        group=group,
+        time=time,
         withhold=label if labels_apart and isinstance(label, str) else None,
         **reading,
     )
+    if grouped:
+        group_columns(dataset)
     if threat is not None:
         require_attackable(dataset, encoder)
         encoder = "pixels" if dataset.modality == "images" else encoder
@@ -143,7 +173,19 @@ def fit(
     if fine_tune and encoder in (None, "tfidf", "pixels"):
         raise InputError("--fine-tune needs texts or images, and a pretrained encoder.")
     mask = None if mask is None else read_mask(mask, dataset.labels.classes)
-    evidence = Evidence(dataset, encoder=encoder, seed=seed, keep=kinds or (), for_training=True)
+    further_reading = reading_of(label, kinds, decimal, encoding, exact_labels)
+    evidence = Evidence(
+        dataset,
+        encoder=encoder,
+        seed=seed,
+        keep=kinds or (),
+        for_training=True,
+        new=new,
+        reading=further_reading,
+    )
+    if new is not None:
+        evidence.new  # noqa: B018 (a bad file is refused before the long work)
+    examples = None if outliers is None else read_outliers(outliers, evidence, further_reading)
     if len(np.unique(evidence.codes[evidence.judgeable])) < 2:
         raise InputError(
             f"Training needs two classes with at least {FEWEST_ROWS} distinct rows each."
@@ -160,7 +202,7 @@ def fit(
         split = hold_out(evidence) if threat is None else hold_out(evidence, _MOST_ATTACKED)
     else:
         featuriser = evidence.features.featuriser
-        trusted = _read_clean(clean, label, featuriser, reading)
+        trusted = _read_clean(clean, label, featuriser, reading, list(dataset.groups))
         if len(trusted.labels.classes) < 2:
             raise InputError("In the --clean set: the labels have only one class.")
         split = judge_on_trusted(evidence, featuriser.encode(trusted, has_content(trusted)))
@@ -168,7 +210,25 @@ def fit(
     if threat is not None:
         return fit_defended(evidence, split, stacks, threat, trusted, **options)
     chosen = None if method is None else stacks
-    return fit_through_noise(evidence, split, chosen, fine_tune=fine_tune, **options).model
+    groundwork = fit_through_noise(evidence, split, chosen, fine_tune=fine_tune, **options)
+    return _finish(groundwork, wanted, examples)
+
+
+def _finish(
+    groundwork: Groundwork, wanted: dict[str, Stacks | None], outliers: OutlierSet | None
+) -> Model:
+    """Run the stages that the options call for."""
+    if groundwork.evidence.has_new:
+        model = adapt(groundwork, wanted["--new"])
+    elif groundwork.evidence.dataset.groups:
+        model = make_fair(groundwork, wanted["--group"])
+    else:
+        model = groundwork.model
+    if outliers is None:
+        return model
+    from trueup.workflows.exposing.stage import expose
+
+    return expose(model, groundwork, outliers, wanted["--outliers"])
 
 
 def _refuse_beside(option: str, others: dict[str, Any]) -> None:
@@ -177,12 +237,19 @@ def _refuse_beside(option: str, others: dict[str, Any]) -> None:
             raise InputError(f"{name} cannot be used with {option}.")
 
 
-def _read_clean(clean: Any, label: Any, featuriser: Featuriser, reading: dict[str, Any]) -> Dataset:
+def _read_clean(
+    clean: Any,
+    label: Any,
+    featuriser: Featuriser,
+    reading: dict[str, Any],
+    groups: Sequence[str] = (),
+) -> Dataset:
     """Read the trusted set as the data was read."""
     if not isinstance(clean, tuple):
         clean = clean, label if isinstance(label, str) else None
     try:
         trusted = read_like(featuriser, *clean, **reading)
+        trusted = with_context(trusted, list(groups), None, {}, optional=True)
         if not trusted.labels.classes:
             raise InputError("The labels are all empty.")
     except InputError as error:

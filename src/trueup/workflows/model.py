@@ -18,41 +18,15 @@ from trueup.data.tables import is_frame
 from trueup.errors import InputError, listed
 from trueup.models.tabular import TableEncoder
 from trueup.models.vectors import VectorScaler
-from trueup.numerics.arrays import Flags, Floats, Ints, sample_rows
+from trueup.numerics.arrays import Flags, Floats
+from trueup.numerics.conformal import alarm_threshold
 from trueup.numerics.likelihood import softmax
-from trueup.numerics.neighbours import kth_distance
 from trueup.report.model_card import model_card
 from trueup.report.verification import RobustVerification, Stage, Verification, VoteVerification
-from trueup.uncertainty import alarm_threshold
 from trueup.workflows.features import Encoded, Featuriser, has_content
 from trueup.workflows.fitting.classifiers import Classifier, ConvNet, logits_of
 from trueup.workflows.model_folder import read_model_folder, write_model_folder
-
-_REFERENCE_ROWS = 10_000
-_NEIGHBOUR = 5
-
-
-@dataclass(frozen=True)
-class Novelty:
-    """The out-of-distribution score: distance to the fifth nearest of some training rows.
-
-    Attributes:
-        reference: Those rows' points.
-        held_out: The scores of ordinary rows, from which thresholds come.
-    """
-
-    reference: Floats
-    held_out: Floats
-
-    @classmethod
-    def fit(cls, points: Floats, training: Ints, judging: Ints, seed: int) -> Novelty:
-        """Sample the reference, and score rows that have no copy in it."""
-        reference = points[training[sample_rows(len(training), _REFERENCE_ROWS, seed)]]
-        return cls(reference, np.sort(kth_distance(points[judging], reference, _NEIGHBOUR)))
-
-    def scores(self, points: Floats) -> Floats:
-        """Higher is more foreign."""
-        return kth_distance(points, self.reference, _NEIGHBOUR)
+from trueup.workflows.novelty import Lookout, Novelty
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,7 +48,7 @@ class Model:
     offsets: Floats
     sharpness: float
     set_thresholds: Floats
-    novelty: Novelty
+    novelty: Lookout | Novelty
     source: str
     verification: Verification | VoteVerification | RobustVerification
     stages: list[Stage] = field(default_factory=list)
@@ -105,23 +79,17 @@ class Model:
             false_alarms: The share of ordinary rows that may be flagged as ``ood``.
             reading: Options for reading a file.
         """
-        if not (0 < coverage <= 0.999 and 0 < false_alarms < 1):
-            raise InputError(
-                "coverage must be over 0 and at most 0.999, and false_alarms between 0 and 1."
-            )
+        require_rates(coverage, false_alarms)
         encoded, usable = self._encode(data, reading)
-        probs, classes = self._probabilities(encoded, usable), self.classes_
-        top = probs.max(axis=1)
-        least = self.set_thresholds[int(np.ceil(coverage * len(self.set_thresholds) - 1e-9))]
-        sizes = (probs >= np.minimum(least, top)[:, None]).sum(axis=1)  # never empty
-        ranked = classes[np.argsort(-probs, axis=1, kind="stable")[:, : sizes.max()]].tolist()
-        scores = np.where(usable, self.novelty.scores(encoded.points), np.inf)
+        probs = self._probabilities(encoded, usable)
+        scores = np.full(len(usable), np.inf)
+        scores[usable] = self.novelty.scores(encoded, np.flatnonzero(usable))
         labels = replace(encoded.dataset.labels, classes=self.classes)
         frame = {
             "row": np.arange(len(probs)),
             "prediction": labels.decode(np.where(usable, probs.argmax(axis=1), -1)),
-            "confidence": np.where(usable, top, np.nan),
-            "prediction_set": [row[:size] for row, size in zip(ranked, sizes, strict=True)],
+            "confidence": np.where(usable, probs.max(axis=1), np.nan),
+            "prediction_set": prediction_sets(probs, self.classes_, self.set_thresholds, coverage),
             "ood": (scores > alarm_threshold(self.novelty.held_out, false_alarms)) | ~usable,
             "ood_score": scores,
         }
@@ -158,6 +126,24 @@ class Model:
         logits = np.zeros((len(usable), len(self.classes)))
         logits[usable] = logits_of(self.classifier, encoded, np.flatnonzero(usable)) + self.offsets
         return softmax(logits * self.sharpness)
+
+
+def require_rates(coverage: float, false_alarms: float) -> None:
+    """Refuse rates that cannot be promised."""
+    if not (0 < coverage <= 0.999 and 0 < false_alarms < 1):
+        raise InputError(
+            "coverage must be over 0 and at most 0.999, and false_alarms between 0 and 1."
+        )
+
+
+def prediction_sets(
+    probs: Floats, classes: np.ndarray, thresholds: Floats, coverage: float
+) -> list[list[Any]]:
+    """Each row's classes that reach the threshold, likeliest first. No set is empty."""
+    least = thresholds[int(np.ceil(coverage * len(thresholds) - 1e-9))]
+    sizes = (probs >= np.minimum(least, probs.max(axis=1))[:, None]).sum(axis=1)
+    ranked = classes[np.argsort(-probs, axis=1, kind="stable")[:, : sizes.max()]].tolist()
+    return [row[:size] for row, size in zip(ranked, sizes, strict=True)]
 
 
 def load(folder: str | os.PathLike[str]) -> Model:

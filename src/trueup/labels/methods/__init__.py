@@ -11,8 +11,9 @@ from trueup.labels.methods.correction import (
 from trueup.labels.methods.divide import DivideMix
 from trueup.labels.methods.margin import AreaUnderMargin
 from trueup.labels.methods.pencil import Pencil
-from trueup.labels.methods.regularisers import SAM, Bootstrap, EntropyPenalty, Mixup
+from trueup.labels.methods.regularisers import Bootstrap, EntropyPenalty, Mixup
 from trueup.labels.methods.selection import CoTeaching, Sigua, SiguaBackward, SmallLoss
+from trueup.training.sharpness import SAM
 
 __all__ = [
     "SAM",

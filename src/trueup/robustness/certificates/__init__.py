@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trueup.errors import require_deep
+from trueup.lazy import on_first_use
 
 require_deep("Certifying a network")
 
@@ -13,6 +13,7 @@ from trueup.robustness.certificates.certification import Certificate, certify  #
 from trueup.robustness.certificates.tracing import UnsupportedLayerError  # noqa: E402
 
 if TYPE_CHECKING:
+    from trueup.robustness.certificates.narrowing import Sparsity, interval_init
     from trueup.robustness.certificates.smoothing import SmoothedCertificate, SmoothedClassifier
     from trueup.robustness.certificates.training import (
         CertifiedTraining,
@@ -27,14 +28,15 @@ __all__ = [
     "SemidefiniteTraining",
     "SmoothedCertificate",
     "SmoothedClassifier",
+    "Sparsity",
     "UnsupportedLayerError",
     "certify",
+    "interval_init",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """Import the rest on first use: the training loop and SciPy's statistics load slowly."""
-    if name in __all__:
-        home = "training" if name.endswith("Training") else "smoothing"
-        return getattr(import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+# The training loop and SciPy's statistics load slowly.
+__getattr__ = on_first_use(
+    __name__,
+    dict.fromkeys(["SmoothedCertificate", "SmoothedClassifier"], "smoothing")
+    | dict.fromkeys(["CertifiedTraining", "NoiseTraining", "SemidefiniteTraining"], "training")
+    | dict.fromkeys(["Sparsity", "interval_init"], "narrowing"),
+)

@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 from trueup.report import CheckResult
 from trueup.workflows.checks.balance import check_balance
+from trueup.workflows.checks.bias import check_bias
 from trueup.workflows.checks.duplicates import check_duplicates
 from trueup.workflows.checks.labels import check_labels
 from trueup.workflows.checks.leakage import check_leakage
 from trueup.workflows.checks.outliers import check_outliers
 from trueup.workflows.checks.robustness import check_robustness
 from trueup.workflows.checks.schema import check_schema
+from trueup.workflows.checks.shift import check_shift
 from trueup.workflows.checks.votes import check_votes
 from trueup.workflows.evidence import Evidence
 
@@ -21,6 +23,8 @@ CHECKS: dict[str, Callable[[Evidence], CheckResult]] = {
     "outliers": check_outliers,
     "balance": check_balance,
     "schema": check_schema,
+    "shift": check_shift,
+    "bias": check_bias,
     "robustness": check_robustness,
 }
 """In the order of the report. Leakage comes first because it undermines the other findings."""

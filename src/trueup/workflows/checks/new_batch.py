@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from trueup.data import Dataset
 from trueup.errors import InputError
 from trueup.models.adapter import take
 from trueup.numerics.arrays import Floats, Ints, sample_rows
@@ -30,7 +29,7 @@ _LEAST_PROBABILITY = 1e-12  # so that the zeros of trees do not swamp all other 
 def judge_new_batch(evidence: Evidence) -> CheckResult:
     """Run SAMMD on a sample of each set. A difference warns, since its cause is unknown."""
     new, subject = evidence.new, evidence.subject
-    inputs = _inputs_of(new, evidence)
+    inputs = new_inputs(evidence)
     ours, theirs = np.flatnonzero(evidence.usable), np.flatnonzero(evidence.new_usable)
     if min(len(ours), len(theirs)) < FEWEST_ROWS:
         return CheckResult(
@@ -57,12 +56,12 @@ def judge_new_batch(evidence: Evidence) -> CheckResult:
     return _result(found, len(ours), len(theirs), len(new), method)
 
 
-def _inputs_of(new: Dataset, evidence: Evidence) -> Any:
+def new_inputs(evidence: Evidence) -> Any:
     """The new rows as the model takes them. Images get the shape of the data's."""
     model, known = evidence.opened_model, evidence.subject.view.inputs
     view = view_fitted if isinstance(model, Model) else view_foreign
     try:
-        inputs = view(model, new, None).inputs
+        inputs = view(model, evidence.new, None).inputs
     except InputError as error:
         raise InputError(f"In --new: {error}") from error
     if not isinstance(known, Pixels) or inputs.shape == known.shape:

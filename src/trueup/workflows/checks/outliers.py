@@ -8,6 +8,7 @@ from trueup.ood import find_outliers
 from trueup.report import CheckResult, Status
 from trueup.report.exhibits import Examples, Exhibit, Histogram
 from trueup.report.result import count, percent
+from trueup.workflows.checks.foreign_rows import judge_foreign_rows
 from trueup.workflows.evidence import NEEDS_FEATURES, Evidence
 from trueup.workflows.examples import example, shorten, strongest
 
@@ -16,10 +17,16 @@ _FAILING_SHARE = 0.05
 
 
 def check_outliers(evidence: Evidence) -> CheckResult:
+    """Look within the data, and in any new rows."""
+    if evidence.dataset.modality is None:
+        return CheckResult(Status.SKIPPED, NEEDS_FEATURES)
+    within = _judge_outliers(evidence)
+    return within.joined(judge_foreign_rows(evidence)) if evidence.has_new else within
+
+
+def _judge_outliers(evidence: Evidence) -> CheckResult:
     """Fail if 5% of the rows are outliers; warn if any is."""
     dataset = evidence.dataset
-    if dataset.modality is None:
-        return CheckResult(Status.SKIPPED, NEEDS_FEATURES)
     if len(evidence.distinct) < _FEWEST_ROWS:
         columns = {"outlier": np.zeros(len(dataset), bool)}
         return CheckResult(

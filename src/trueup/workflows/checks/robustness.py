@@ -22,15 +22,4 @@ def check_robustness(evidence: Evidence) -> CheckResult:
     if not evidence.has_new:
         return judge_robustness(evidence.subject, evidence.threat)
     batch = judge_new_batch(evidence)  # first, so that a bad --new is refused before the attack
-    return _joined(judge_robustness(evidence.subject, evidence.threat), batch)
-
-
-def _joined(first: CheckResult, second: CheckResult) -> CheckResult:
-    return CheckResult(
-        min(first.status, second.status, key=list(Status).index),
-        f"{first.summary} {second.summary}",
-        first.metrics | second.metrics,
-        first.actions + second.actions,
-        first.exhibits + second.exhibits,
-        first.columns | second.columns,
-    )
+    return judge_robustness(evidence.subject, evidence.threat).joined(batch)

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from trueup.bias.lookup import Lookup
+from trueup.bias.parity import Tilt, joint_memberships
 from trueup.data import Dataset
 from trueup.data.images import images_from_array
 from trueup.errors import InputError, require_deep
@@ -100,7 +102,16 @@ class Gated:
     gate: Dense
 
 
-Classifier: TypeAlias = Dense | Trees | Blend | Gated | FineTuned | ConvNet
+@dataclass(frozen=True)
+class Tilted:
+    """A classifier whose scores are tilted by each row's likely groups, one reader a column."""
+
+    base: Blend
+    readers: list[Lookup | Dense | Trees]
+    tilt: Tilt
+
+
+Classifier: TypeAlias = Dense | Trees | Blend | Gated | Tilted | FineTuned | ConvNet
 
 
 def logits_of(classifier: Classifier, encoded: Encoded, rows: Ints) -> Floats:
@@ -112,6 +123,10 @@ def logits_of(classifier: Classifier, encoded: Encoded, rows: Ints) -> Floats:
     if isinstance(classifier, Blend):
         logits = np.stack([logits_of(member, encoded, rows) for member in classifier.members], -1)
         return logits @ classifier.weights + classifier.offsets
+    if isinstance(classifier, Tilted):
+        chances = [_chances(reader, encoded, rows) for reader in classifier.readers]
+        logits = logits_of(classifier.base, encoded, rows)
+        return classifier.tilt.logits(logits, joint_memberships(chances))
     if isinstance(classifier, Trees):
         assert encoded.table is not None
         return classifier.logits(encoded.table.cells[rows])
@@ -121,3 +136,10 @@ def logits_of(classifier: Classifier, encoded: Encoded, rows: Ints) -> Floats:
         sources = softmax(classifier.gate.logits(encoded.points[rows]))
         return np.log(mix_members(members, classifier.weights, sources))
     return classifier.logits(inputs)
+
+
+def _chances(reader: Lookup | Dense | Trees, encoded: Encoded, rows: Ints) -> Floats:
+    if isinstance(reader, Lookup):
+        assert encoded.table is not None
+        return reader.chances(encoded.table.cells[rows])
+    return softmax(logits_of(reader, encoded, rows))

@@ -1,4 +1,4 @@
-"""What training through wrong labels leaves for later stages: ``--new``, ``--group``."""
+"""What training through wrong labels leaves for later stages: ``--new`` and the like."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from trueup.report.verification import Stage, Verification
 from trueup.uncertainty import fit_sharpness, set_thresholds
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.fitting.beliefs import Beliefs
-from trueup.workflows.fitting.classifiers import Classifier
+from trueup.workflows.fitting.classifiers import Classifier, FineTuned
 from trueup.workflows.fitting.learners import LinearLearner, Task, TreeLearner
 from trueup.workflows.fitting.remedies import Candidate, shape_targets
 from trueup.workflows.fitting.split import Split
-from trueup.workflows.model import Model, Novelty
+from trueup.workflows.model import Model
+from trueup.workflows.novelty import Lookout
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,14 @@ class Groundwork:
         classifier, offsets = self.chosen.train(self.split.everything, self.final_beliefs)
         return self.assemble(classifier, self.logits, offsets)
 
+    @cached_property
+    def lookout(self) -> Lookout:
+        """The model's out-of-distribution score."""
+        split, labels = self.split, self.beliefs.posterior.argmax(axis=1)
+        judge = None if isinstance(self.trained, FineTuned) else self.trained  # too large to copy
+        rows = split.training, split.judging
+        return Lookout.fit(split.features, labels, rows, self.task.seed, judge)
+
     def assemble(
         self,
         classifier: Classifier,
@@ -98,9 +107,7 @@ class Groundwork:
             offsets=np.zeros(self.task.classes, np.float32) if offsets is None else offsets,
             sharpness=sharpness,
             set_thresholds=set_thresholds(softmax(logits * sharpness), self.truth),
-            novelty=Novelty.fit(
-                split.features.points, split.training, split.judging, self.task.seed
-            ),
+            novelty=self.lookout,
             source=dataset.name,
             verification=self.verification,
             stages=[] if stage is None else [stage],

@@ -21,7 +21,8 @@ from trueup.workflows.fitting.classifiers import logits_of
 from trueup.workflows.from_votes.pool import Pool
 from trueup.workflows.from_votes.recipes import AGGREGATORS, Recipes
 from trueup.workflows.from_votes.trainers import LinearTrainer, TreeTrainer
-from trueup.workflows.model import Model, Novelty
+from trueup.workflows.model import Model
+from trueup.workflows.novelty import Lookout
 
 _FOLDS = 5
 _MOST_HELD_OUT = 5_000
@@ -104,16 +105,17 @@ def fit_pool(pool: Pool, evidence: Evidence, methods: list[str] | None, metric: 
         unplaced=pool.consensus.votes.unplaced,
         lacking=list(map(str, pool.lacking)) if verified else [],
     )
+    classifier = best.recipes.train(best.method, np.arange(len(pool.trusted)))
+    predicted = logits_of(classifier, pool.features, np.arange(len(evidence.usable))).argmax(axis=1)
+    halves = _hold_out(pool, np.flatnonzero(evidence.usable), seed)
     return Model(
         classes=pool.classes,
         featuriser=pool.features.featuriser,
-        classifier=best.recipes.train(best.method, np.arange(len(pool.trusted))),
+        classifier=classifier,
         offsets=(best.offsets / best.sharpness).astype(np.float32),
         sharpness=best.sharpness,
         set_thresholds=set_thresholds(best.probs, truth),
-        novelty=Novelty.fit(
-            pool.features.points, *_hold_out(pool, np.flatnonzero(evidence.usable), seed), seed
-        ),
+        novelty=Lookout.fit(pool.features, predicted, halves, seed),
         source=evidence.dataset.name,
         verification=verification,
     )

@@ -29,7 +29,8 @@ from trueup.workflows.fitting.remedies import shape_targets
 from trueup.workflows.fitting.split import Split
 from trueup.workflows.hardening.arena import Arena, make_arena
 from trueup.workflows.hardening.learner import train_network
-from trueup.workflows.model import Model, Novelty
+from trueup.workflows.model import Model
+from trueup.workflows.novelty import Lookout
 
 _MOST_PICKING = 300
 _PICKING_SHARE = 10
@@ -105,6 +106,10 @@ def fit_defended(
     classifier = arena.export(networks[best])
     logits = logits_of(classifier, features, judging)
     sharpness = fit_sharpness(logits, emission)
+    believed = labels.copy()
+    if complementary:
+        believed[training] = logits_of(classifier, features, training).argmax(axis=1)
+        believed[judging] = logits.argmax(axis=1)
     commonest = truth.sum(axis=0).max() / len(truth)
     return Model(
         classes=dataset.labels.classes,
@@ -113,7 +118,7 @@ def fit_defended(
         offsets=np.zeros(classes, np.float32),
         sharpness=sharpness,
         set_thresholds=set_thresholds(softmax(logits * sharpness), truth),
-        novelty=Novelty.fit(features.points, training, judging, seed),
+        novelty=Lookout.fit(features, believed, (training, judging), seed, classifier),
         source=dataset.name,
         verification=RobustVerification(
             metric=metric,

@@ -27,7 +27,6 @@ from trueup.workflows.model import Model
 from trueup.workflows.subject.inputs import (
     Pixels,
     find_columns,
-    require_images,
     texts_of,
     typed_numbers,
     vectors_of,
@@ -39,7 +38,7 @@ def view_fitted(model: Model, dataset: Dataset, size: int | None) -> View:
     """See a data set as the model's own featuriser does, without its cache."""
     encoder = model.featuriser.encoder
     if isinstance(model.classifier, ConvNet):
-        return _small_network(model, model.classifier, dataset)
+        return _small_network(model, model.classifier, dataset, size)
     if isinstance(encoder, TableEncoder):
         return _table(model, encoder, dataset)
     if isinstance(encoder, VectorScaler):
@@ -159,9 +158,14 @@ def _images(model: Model, dataset: Dataset, size: int | None) -> View:
     return View("images", pixels, {"": partial(_adapt, model, network)}, pretrained=not plain)
 
 
-def _small_network(model: Model, classifier: ConvNet, dataset: Dataset) -> View:
+def _small_network(model: Model, classifier: ConvNet, dataset: Dataset, size: int | None) -> View:
     """It has a size of its own, and stays one chain of layers."""
-    require_images(dataset)
+    _, height, width = classifier.shape
+    if size is not None and (size, size) != (height, width):
+        raise InputError(f"This model takes {height} by {width} pixels, so leave out --size.")
+    given = Pixels.of(dataset, None, eight_bit=True)
+    pixels = classifier.pixels(dataset, classifier.shape)
+    pixels = replace(pixels, resized=given.resized or given.shape[1:] != (height, width))
     layers = classifier.network
     from torch import nn
 
@@ -170,7 +174,7 @@ def _small_network(model: Model, classifier: ConvNet, dataset: Dataset) -> View:
     sharpness = model.sharpness
     calibration = linear_layer(sharpness * np.eye(len(model.classes)), sharpness * model.offsets)
     attempt = partial(_adapt, model, nn.Sequential(*layers, calibration))
-    return View("images", classifier.pixels(dataset, classifier.shape), {"": attempt})
+    return View("images", pixels, {"": attempt})
 
 
 def _adapt(model: Model, network: Any, sample: Floats) -> Predictor:

@@ -1,0 +1,121 @@
+"""The default score: the classifier's doubt and two neighbourhood scores, on one scale."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy.special import logsumexp
+
+from trueup.errors import InputError
+from trueup.numerics.arrays import Floats, Ints, sample_rows
+from trueup.numerics.duplicates import identical_rows
+from trueup.ood.logit_scores import doubt
+from trueup.ood.metrics import placements
+from trueup.ood.neighbourhood import Neighbourhood
+from trueup.ood.outputs import Outputs, Score
+
+_FOLDS = 4
+_TRIAL_ROWS, _TRIAL_REFERENCE = 300, 4_000
+_LEAST_WEIGHT = 0.1
+_MOST_ASIDE = 500
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A soft maximum of standardised scores, so that any one of them can raise the alarm."""
+
+    means: Floats
+    spreads: Floats
+    weights: Floats
+
+    @classmethod
+    def fit(cls, ordinary: Floats, weights: Floats) -> Pool:
+        """Standardise by the (rows, scores) of ordinary rows. Their lowest ones do not count."""
+        ordinary = ordinary.clip(min=np.quantile(ordinary, 0.05, axis=0))
+        return cls(
+            ordinary.mean(axis=0), ordinary.std(axis=0).clip(min=1e-3), weights / weights.sum()
+        )
+
+    def __call__(self, scores: Floats) -> Floats:
+        """One score for each row."""
+        return logsumexp((scores - self.means) / self.spreads, axis=1, b=self.weights)
+
+
+@dataclass(frozen=True)
+class Combination:
+    """The fitted default score. It needs no foreign rows: known classes stand in for them."""
+
+    FEWEST_CLASSES: ClassVar[int] = 3
+    """For logits to count. Between two classes, doubt shows their overlap and not novelty."""
+
+    neighbourhood: Neighbourhood
+    pool: Pool
+
+    @classmethod
+    def fit(
+        cls, neighbourhood: Neighbourhood, held_out: Outputs, labels: Ints
+    ) -> tuple[Combination, Floats]:
+        """Scale and weigh the parts on rows that the neighbourhood lacks; also score those rows."""
+        if held_out.widths[1] < cls.FEWEST_CLASSES:
+            held_out = Outputs(held_out.features)
+        parts = _parts(neighbourhood, held_out)
+        skill = _skill(neighbourhood, held_out, labels) if parts.shape[1] > 2 else np.ones(2)
+        pool = Pool.fit(parts, ((skill / skill.max()) ** 3).clip(min=_LEAST_WEIGHT))
+        return cls(neighbourhood, pool), pool(parts)
+
+    @property
+    def reads_logits(self) -> bool:
+        """Whether the classifier's doubt is one of the parts."""
+        return len(self.pool.weights) > 2
+
+    def __call__(self, outputs: Outputs) -> Floats:
+        """Each row's score."""
+        outputs = Outputs(outputs.features, outputs.logits if self.reads_logits else None)
+        return self.pool(_parts(self.neighbourhood, outputs))
+
+
+@dataclass
+class Combined(Score):
+    """A :class:`Combination` as a :class:`Score`. Some training rows are set aside to scale it."""
+
+    seed: int = 0
+
+    def fit(self, outputs: Outputs, labels: Ints) -> Self:
+        """Copies of a row go aside together."""
+        copies = identical_rows(outputs.features)
+        distinct = np.unique(copies)
+        if len(distinct) < 10:
+            raise InputError(f"The default score needs 10 distinct rows, not {len(distinct)}.")
+        chosen = distinct[
+            sample_rows(len(distinct), min(len(distinct) // 5, _MOST_ASIDE), self.seed)
+        ]
+        kept = ~np.isin(copies, chosen)
+        neighbourhood = Neighbourhood.fit(outputs.features[kept], labels[kept], self.seed)
+        self._combination = Combination.fit(neighbourhood, outputs[chosen], labels[chosen])[0]
+        return self
+
+    def measure(self, outputs: Outputs) -> Floats:
+        """The pooled score."""
+        return self._combination(outputs)
+
+
+def _parts(neighbourhood: Neighbourhood, outputs: Outputs) -> Floats:
+    local = neighbourhood.scores(outputs.features)
+    return np.column_stack([local, doubt(outputs.logits)]) if outputs.widths[1] else local
+
+
+def _skill(neighbourhood: Neighbourhood, outputs: Outputs, labels: Ints) -> Floats:
+    """Each part's ``2 AUROC - 1`` at finding classes hidden from it, a quarter at a time."""
+    some = sample_rows(len(labels), _TRIAL_ROWS)
+    outputs, labels = outputs[some], labels[some]
+    neighbourhood = neighbourhood.among(sample_rows(len(neighbourhood.labels), _TRIAL_REFERENCE))
+    classes, found = np.arange(outputs.widths[1]), []
+    for fold in range(_FOLDS):
+        foreign, kept = labels % _FOLDS == fold, neighbourhood.labels % _FOLDS != fold
+        if foreign.any() and not foreign.all() and kept.any():
+            blind = Outputs(outputs.features, outputs.logits[:, classes % _FOLDS != fold])
+            parts = _parts(neighbourhood.among(kept), blind).T
+            found.append(np.column_stack([placements(p[foreign], p[~foreign]) for p in parts]))
+    return (2 * np.concatenate(found).mean(axis=0) - 1).clip(min=0.05) if found else np.ones(3)

@@ -1,0 +1,98 @@
+"""Two scores from a row's nearest training rows: do they surround it, and do they agree?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from trueup.numerics.arrays import Flags, Floats, Ints, row_chunks, sample_rows
+from trueup.numerics.neighbours import nearest_rows
+
+_MOST_ROWS = 20_000
+_NEIGHBOURS = 32
+_WIDTH_AT, _WIDTH_SAMPLE = 10, 200
+_RIDGE = 0.1
+_JITTER = 0.01
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """A sample of the training rows.
+
+    Attributes:
+        centre: Their mean.
+        width: The typical distance to a tenth neighbour.
+        reference: The rows, from that centre and in that unit, as float16.
+        labels: Their class numbers.
+    """
+
+    centre: Floats
+    width: float
+    reference: Floats
+    labels: Ints
+
+    @classmethod
+    def fit(cls, points: Floats, labels: Ints, seed: int = 0) -> Neighbourhood:
+        """Keep up to 20,000 rows."""
+        kept = sample_rows(len(points), _MOST_ROWS, seed)
+        centre = points[kept].mean(axis=0)
+        reference = (points[kept] - centre).astype(np.float32, copy=False)
+        probes = reference[sample_rows(len(kept), _WIDTH_SAMPLE, seed)]
+        distances = nearest_rows(probes, reference, _WIDTH_AT + 1)[1][:, -1]
+        # Where most rows have many copies, their whole spread stands in.
+        spread = float(np.linalg.norm(probes) / len(probes) ** 0.5) or 1.0
+        width = float(np.median(distances)) or spread
+        reference /= width
+        # On a grid many rows are equally near. Breaking those ties now keeps the choice of
+        # neighbours from hanging on rounding, and so on which other rows are in the batch.
+        noise = np.random.default_rng(seed).random(reference.shape, np.float32) - 0.5
+        reference += noise * np.float32(_JITTER * (12 / reference.shape[1]) ** 0.5)
+        limit = np.finfo(np.float16).max
+        return cls(centre, width, reference.clip(-limit, limit).astype(np.float16), labels[kept])
+
+    def among(self, rows: Flags | Ints) -> Neighbourhood:
+        """With only some of its rows."""
+        return replace(self, reference=self.reference[rows], labels=self.labels[rows])
+
+    def scores(self, points: Floats) -> Floats:
+        """(rows, 2): each row's :func:`_remoteness` and :func:`_dissent`."""
+        points = ((points - self.centre) / self.width).astype(np.float32, copy=False)
+        near = nearest_rows(points, self._rows, _NEIGHBOURS)[0]
+        scores = np.empty((len(points), 2))
+        for rows in row_chunks(len(points), near.shape[1] * max(points.shape[1], near.shape[1])):
+            offsets = self._rows[near[rows]]
+            offsets -= points[rows, None]
+            gram = (offsets @ offsets.mT).astype(np.float64)
+            scores[rows, 0] = _remoteness(gram)
+            scores[rows, 1] = _dissent(gram, self.labels[near[rows]])
+        return scores
+
+    @cached_property
+    def _rows(self) -> Floats:
+        return self.reference.astype(np.float32)
+
+
+def _remoteness(gram: Floats) -> Floats:
+    """The log squared distance to the neighbours' affine hull, each held back by its own distance.
+
+    A row that its neighbours surround is near the hull even where they are sparse (after Vincent
+    and Bengio, 2002). ``gram`` holds the products of the offsets from the row to its neighbours.
+    """
+    ridge = (_RIDGE * gram + _JITTER**2) * np.eye(gram.shape[1])
+    weights = np.linalg.solve(gram + ridge, np.ones(gram.shape[1]))
+    return -np.log(weights.sum(axis=1))
+
+
+def _dissent(gram: Floats, labels: Ints) -> Floats:
+    """How far the best class falls short of 1 in a kernel regression on the neighbours.
+
+    That is low amid one class, and high both between classes and away from all of them.
+    """
+    to_row = np.einsum("nkk->nk", gram)
+    between = (to_row[:, :, None] + to_row[:, None] - 2 * gram).clip(min=0)
+    kernel = np.exp(-between) + _RIDGE * np.eye(gram.shape[1])
+    weights = np.linalg.solve(kernel, np.exp(-to_row)[..., None])
+    support = ((labels[:, :, None] == labels[:, None]) @ weights).max(axis=(1, 2))
+    return np.log(1.3 - support.clip(max=1.2))  # a regression can overshoot 1

@@ -1,0 +1,123 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits
+
+import trueup
+from trueup.ood import separation
+
+
+@pytest.fixture(scope="module")
+def digits():
+    x, y = load_digits(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(x))
+    x, y = x[order], y[order]
+    return x[y < 7][:900], y[y < 7][:900], x[y < 7][900:], x[y >= 7]
+
+
+def blobs(random, rows, classes=3):
+    labels = np.arange(rows) % classes
+    return random.normal(size=(rows, 12)) + 3 * np.eye(12)[labels], labels
+
+
+def test_a_model_flags_unseen_classes_alone_or_in_a_batch(digits):
+    x, y, known, foreign = digits
+    trueup.fit(x, y).save("model")
+    model = trueup.load("model")
+    batch = model.assess(foreign)
+    assert model.assess(known)["ood"].mean() < 0.09
+    assert batch["ood"].mean() > 0.85
+    alone = pd.concat([model.assess(row[None]) for row in foreign[:25]], ignore_index=True)
+    np.testing.assert_allclose(alone["ood_score"], batch["ood_score"][:25], rtol=1e-4)
+
+
+def test_false_alarms_average_five_percent_even_with_few_rows():
+    random, rates = np.random.default_rng(0), []
+    for _ in range(25):
+        model = trueup.fit(*blobs(random, 295), method="plain")
+        rates.append(model.assess(blobs(random, 400)[0])["ood"].mean())
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.018)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_far_row_of_a_table_is_flagged_however_sure_the_model_is(pets, classes):
+    pets = pets.assign(kind=pd.qcut(pets["weight"], classes, labels=False))
+    far = pets.head(5).assign(weight=90_000.0, height=700.0)
+    assert trueup.fit(pets, "kind").assess(far)["ood"].all()
+
+
+def test_outliers_teach_what_distance_cannot_see(cli):
+    random = np.random.default_rng(0)
+    x, y = blobs(random, 1_400)
+    foreign = blobs(random, 500)[0]
+    x[:, -1], foreign[:, -1] = -np.abs(x[:, -1]), 0.3 + np.abs(foreign[:, -1]) / 2
+    np.savez("data.npz", x=x[:900], y=y[:900])
+    np.savez("outliers.npz", x=np.vstack([foreign[:300], x[:2]]))
+    options = "--outliers", "outliers.npz", "--method", "energy-exposure", "--out", "model"
+    result = cli("fit", "data.npz", *options)
+    assert "With 'energy-exposure'" in result.output
+    assert "holds them too: 2 outliers" in result.output
+    assert "Did the outliers help?" in Path("model/model_card.md").read_text()
+
+    plain, taught = trueup.fit(x[:900], y[:900]), trueup.load("model")
+    before, after = (
+        separation(*(model.assess(rows)["ood_score"] for rows in (x[900:], foreign[300:]))).auroc
+        for model in (plain, taught)
+    )
+    assert after > before + 0.1
+    assert taught.stages[0].metrics["auroc"] == pytest.approx(after, abs=0.06)
+    assert taught.assess(x[900:])["ood"].mean() < 0.1
+    np.testing.assert_array_equal(taught.predict_proba(x), plain.predict_proba(x))
+
+
+def test_outliers_with_labels_are_judged_on_other_kinds(digits):
+    x, y, _, foreign = digits
+    kinds = np.arange(len(foreign)) % 6
+    stage = trueup.fit(x, y, outliers=(foreign, kinds), epochs=1).stages[0]
+    assert "kinds that none trained on" in stage.method
+    assert [line[0] for line in stage.table[1:3]] == ["plain", "outlier-exposure"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (lambda x: {"outliers": x[:3] + 50}, "needs 15 rows"),
+        (lambda x: {"outliers": x[:40]}, "rows that the data lacks"),
+        (lambda x: {"outliers": x[:40, :9]}, "In --outliers: DATA has 64 numbers"),
+        (lambda x: {"method": "divoe"}, "needs --outliers"),
+        (lambda x: {"outliers": x + 50, "eps": 0.1}, "--outliers cannot be used with --eps"),
+    ],
+)
+def test_unusable_outliers_are_refused(digits, options, cause):
+    with pytest.raises(trueup.InputError, match=cause):
+        trueup.fit(*digits[:2], **options(digits[0]))
+
+
+def test_the_audit_shows_the_foreign_rows_of_new_data(cli, digits):
+    x, y, known, foreign = digits
+    np.savez("data.npz", x=x, y=y)
+    np.savez("new.npz", x=np.vstack([known, foreign[:90]]))
+    cli("audit", "data.npz", "--new", "new.npz", "--checks", "outliers", "--out", "report")
+    check = json.loads(Path("report/report.json").read_text())["checks"]["outliers"]
+    found = check["metrics"]["new_rows"]
+    assert check["status"] == "fail"
+    assert found["foreign_share"] == pytest.approx(90 / (len(known) + 90), abs=0.05)
+    assert np.mean(np.array(found["most_foreign"][:40]) >= len(known)) > 0.9
+    page = Path("report/report.html").read_text()
+    assert "The most foreign rows of --new" in page
+    assert "Held-out rows of DATA" in page
+
+
+def test_the_audit_passes_like_rows_and_notices_one_stray():
+    random = np.random.default_rng(0)
+
+    def check(new):
+        return trueup.audit(*blobs(random, 400), new=new, checks="outliers").checks["outliers"]
+
+    actions = [action for _ in range(20) for action in check(blobs(random, 200)[0]).actions]
+    assert sum("--new" in action for action in actions) <= 1
+    stray = check(np.vstack([blobs(random, 200)[0], np.full(12, 20)]))
+    assert (stray.status, stray.metrics["new_rows"]["most_foreign"][0]) == ("warn", 200)
