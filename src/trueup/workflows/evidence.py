@@ -41,11 +41,13 @@ class Verdict:
         rows: The rows that were analysed.
         classes: The data set's class number for each class of ``errors``.
         errors: The result, by position in ``rows``.
+        models: The out-of-fold probabilities behind it. Of our own, the linear head's come last.
     """
 
     rows: Ints
     classes: Ints
     errors: LabelErrors
+    models: list[Floats]
 
 
 class Evidence:
@@ -289,6 +291,7 @@ class Evidence:
             rows,
             classes,
             find_label_errors(position[self.codes[rows]], *models, voters=voters, tilt=tilt),
+            models,
         )
 
 
