@@ -5,8 +5,7 @@ The training methods, which need the ``deep`` extra, are in :mod:`trueup.bias.me
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trueup.bias.groups import Groups, read_groups
 from trueup.bias.metrics import Gap, GroupMetrics, group_metrics
@@ -14,6 +13,7 @@ from trueup.bias.parity import Tilt, fit_tilt
 from trueup.bias.proxies import joint_proxy_score, proxy_scores
 from trueup.bias.slices import Slice, find_slices
 from trueup.bias.staleness import Staleness, measure_staleness
+from trueup.lazy import on_first_use
 
 if TYPE_CHECKING:
     from trueup.bias.classifier import FairClassifier
@@ -35,8 +35,4 @@ __all__ = [
     "read_groups",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name != "FairClassifier":  # which loads on first use, as scikit-learn is slow to import
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return import_module(f"{__name__}.classifier").FairClassifier
+__getattr__ = on_first_use(__name__, {"FairClassifier": "classifier"})  # scikit-learn loads slowly

@@ -38,7 +38,7 @@ _ROUNDS = ((0.3, 3.0), (0.15, 20.0), (0.05, 100.0))
 _STEPS = 40
 _RIDGE = 1e-4
 _FREQUENCY = 60.0
-_FIRST_RIPPLE = 2.5  # high, since a ripple that reaches 0 has no gradient
+_FIRST_RIPPLES = (0.0, 2.5)  # at 0 a ripple has no gradient, so both starts are tried
 _RIPPLE_PRICE = 1e-3  # in accuracy, so that there is none where thresholds do about as well
 
 
@@ -91,15 +91,19 @@ def fit_tilt(
     counted = [truth, ~truth] if odds else [np.ones_like(truth)]
     excesses = [_Excess(d.take(rows), among, tolerance) for d in divisions for among in counted]
     terms = np.stack([np.ones_like(scores.T), _ripple(scores).T][: 1 + odds])
-    objective = partial(_objective, scores.T.copy(), terms, memberships.T.copy(), excesses)
-
+    objective = _Objective(scores.T, terms, memberships.T, excesses)
     shape = len(terms), scores.shape[1], memberships.shape[1]
-    size = shape[1] * shape[2]
+    size, overlap = shape[1] * shape[2], max(memberships.sum(axis=1).mean(), 1)
     bounds = [(None, None)] * size + [(0.0, None)] * size * odds
-    point: Floats = np.repeat([0.0, _FIRST_RIPPLE][: len(terms)], size)
-    for temperature, stiffness in _ROUNDS:
-        step = partial(objective, temperature, stiffness)
-        point, _ = descend(step, point, steps=_STEPS, tolerance=1e-6, bounds=bounds)
+
+    def anneal(ripple: float) -> tuple[Floats, float]:
+        point: Floats = np.repeat([0.0, ripple / overlap][: len(terms)], size)
+        for temperature, stiffness in _ROUNDS:
+            step = partial(objective, temperature, stiffness)
+            point, loss = descend(step, point, steps=_STEPS, bounds=bounds)
+        return point, loss
+
+    point, _ = min(map(anneal, _FIRST_RIPPLES[: 1 + odds]), key=lambda found: found[1])
     offsets, *ripples = point.reshape(shape).mT
     return Tilt(offsets, ripples[0] if odds else np.zeros_like(offsets))
 
@@ -155,31 +159,33 @@ class _Excess:
         return float(np.vdot(over, over)) / 2, pull.reshape(chosen.shape)
 
 
-def _objective(
-    scores: Floats,
-    terms: Floats,
-    memberships: Floats,
-    excesses: list[_Excess],
-    temperature: float,
-    stiffness: float,
-    point: Floats,
-) -> tuple[float, Floats]:
-    """The error that the scores themselves expect, with the penalties; and the gradient."""
-    weights = point.reshape(len(terms), len(scores), len(memberships))
-    tilted = scores + (weights @ memberships * terms).sum(axis=0)
-    chosen = np.exp(((tilted - tilted.max(axis=0)) / temperature).clip(min=-60))
-    chosen /= chosen.sum(axis=0)
-    pull = -np.exp(scores) / scores.shape[1]
-    loss = float(np.vdot(pull, chosen))
-    for excess in excesses:
-        penalty, slope = excess(chosen)
-        loss, pull = loss + stiffness * penalty, pull + stiffness * slope
-    pull = chosen * (pull - (pull * chosen).sum(axis=0)) / temperature
-    gradient = (pull * terms) @ memberships.T
+class _Objective:
+    """The error that the scores themselves expect, with the penalties. Rows come last."""
 
-    shares = memberships.mean(axis=1)
-    loss += _RIDGE * float((shares * weights**2).sum())
-    loss += _RIPPLE_PRICE * float((shares * weights[1:]).sum())
-    gradient += 2 * _RIDGE * shares * weights
-    gradient[1:] += _RIPPLE_PRICE * shares
-    return loss, gradient.ravel()
+    def __init__(
+        self, scores: Floats, terms: Floats, memberships: Floats, excesses: list[_Excess]
+    ) -> None:
+        self._scores, self._terms, self._memberships = (
+            np.ascontiguousarray(part, np.float32) for part in (scores, terms, memberships)
+        )
+        probs = np.exp(self._scores)
+        self._costs = (probs.max(axis=0) - probs) / scores.shape[1]
+        self._shares, self._excesses = memberships.mean(axis=1), excesses
+
+    def __call__(self, temperature: float, stiffness: float, point: Floats) -> tuple[float, Floats]:
+        """The value and its gradient."""
+        weights = point.reshape(*self._terms.shape[:2], -1)
+        shifts = weights.astype(np.float32) @ self._memberships * self._terms
+        tilted = self._scores + shifts.sum(axis=0)
+        chosen = np.exp(((tilted - tilted.max(axis=0)) / temperature).clip(min=-30))
+        chosen /= chosen.sum(axis=0)
+        loss, pull = float(np.vdot(self._costs, chosen)), self._costs.copy()
+        for excess in self._excesses:
+            penalty, slope = excess(chosen)
+            loss += stiffness * penalty
+            pull += stiffness * slope
+        pull = chosen * (pull - (pull * chosen).sum(axis=0)) / temperature
+        gradient = (pull * self._terms) @ self._memberships.T + 2 * _RIDGE * self._shares * weights
+        gradient[1:] += _RIPPLE_PRICE * self._shares
+        loss += float((self._shares * (_RIDGE * weights**2)).sum())
+        return loss + _RIPPLE_PRICE * float((self._shares * weights[1:]).sum()), gradient.ravel()

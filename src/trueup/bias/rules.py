@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
+from trueup.data.dates import as_days
 from trueup.numerics.arrays import Flags, Floats, Ints
 
 LEAST_SURPRISE = 3.0
 """In standard errors. A candidate that is less surprising where it was found is dropped."""
 
-_QUANTILES = np.r_[0.02, np.arange(1, 16) / 16, 0.98]
+_QUANTILES = np.r_[0.015, 0.03, np.arange(1, 20) / 20, 0.97, 0.985]
 _MOST_LEVELS = 60
 _BEAM = 6
-_SECOND_CONDITION = 1.1  # the factor by which it must raise the surprise
+_SECOND_CONDITION, _SECOND_BOUND = 1.1, 1.05  # the factors by which they must raise the surprise
 
 
 def surprise(excess: Floats, variance: Floats, rows: Floats, fewest: int, total: int) -> Floats:
@@ -48,16 +49,14 @@ class Bins:
         """Numbers and dates are cut at quantiles. Rare categories share a bin."""
         dated = is_datetime64_any_dtype(cells)
         if dated or (is_numeric_dtype(cells) and not is_bool_dtype(cells)):
-            ranks, values = pd.factorize(cells, sort=True)
-            if len(values) > 2:
-                starts = np.arange(len(values))
-                if len(values) > len(_QUANTILES):
-                    cuts = np.quantile(ranks[ranks >= 0], _QUANTILES, method="higher")
-                    starts = np.unique(np.r_[0, cuts])
-                codes = np.where(
-                    ranks < 0, len(starts), np.searchsorted(starts, ranks, "right") - 1
-                )
-                labels = [f"{value:{'%Y-%m-%d' if dated else '.6g'}}" for value in values[starts]]
+            numbers = (as_days(cells) if dated else cells).to_numpy(float, na_value=np.nan)
+            if len(cuts := _cuts(numbers[np.isfinite(numbers)], whole=dated)) > 2:
+                codes = (np.searchsorted(cuts, numbers, "right") - 1).clip(min=0)
+                labels = [
+                    str(np.datetime64(int(cut), "D")) if dated else f"{cut + 0:.12g}"
+                    for cut in cuts
+                ]
+                codes[np.isnan(numbers)] = len(cuts)
                 return cls(str(cells.name), codes, labels, ordered=True)
         ranks, values = pd.factorize(cells)
         common = np.argsort(-np.bincount(ranks[ranks >= 0]), kind="stable")[:_MOST_LEVELS]
@@ -91,13 +90,31 @@ class Bins:
         return f"{labels[start]} <= " * bool(start) + f"{name} < {labels[stop]}"
 
 
+def _cuts(numbers: Floats, *, whole: bool) -> Floats:
+    """Where bins start: at each of a few values, or else at quantiles, rounded to read well."""
+    values, counts = np.unique(np.floor(numbers) if whole else numbers, return_counts=True)
+    if len(values) <= len(_QUANTILES):
+        return values
+    middles = (counts.cumsum() - counts / 2) / counts.sum()
+    cuts = values[np.unique(np.searchsorted(_QUANTILES, middles), return_index=True)[1]]
+    if whole or len(cuts) <= 2:
+        return np.union1d(cuts, values[-1:])
+    return cuts.round(min(1 - int(np.floor(np.log10(np.diff(cuts).min()))), 12))
+
+
 @dataclass(frozen=True)
 class Rule:
-    """Conditions as text, the rows that meet them, and whether they name only categories."""
+    """Some conditions.
+
+    Attributes:
+        description: As text.
+        members: The rows that meet them.
+        bounds: How many limits on numbers they set; 0 if they name only categories.
+    """
 
     description: str
     members: Flags
-    categorical: bool
+    bounds: int
 
 
 class _Condition(NamedTuple):
@@ -125,6 +142,7 @@ def best_rule(
             sums[:, 1:] = np.cumsum([np.bincount(codes, w, column.count) for w in weights], axis=1)
             summed, spread, sizes = sums[:, stops] - sums[:, starts]
             scores = surprise(summed, spread, sizes, fewest, len(rows))
+            scores /= _SECOND_BOUND ** ((starts > 0) & (stops < column.count - 1) & column.ordered)
             at = scores.argmax()
             best.append(_Condition(float(scores[at]), column, int(starts[at]), int(stops[at])))
         return sorted(best, key=lambda condition: -condition.score)
@@ -138,8 +156,9 @@ def best_rule(
     score, conditions = max(options, key=lambda option: option[0], default=(0, []))
     if score < LEAST_SURPRISE:
         return None
+    ranges = [c for c in conditions if c.column.ordered and c.start < len(c.column.labels)]
     return Rule(
         " and ".join(c.column.describe(c.start, c.stop) for c in conditions),
         np.logical_and.reduce([c.holds(slice(None)) for c in conditions]),
-        not any(c.column.ordered for c in conditions),
+        sum((c.start > 0) + (c.stop < len(c.column.labels)) for c in ranges),
     )

@@ -43,7 +43,7 @@ class Slice:
         expected: The rate that was to be expected in it.
         p_value: Of so high a rate by chance, allowing for all the slices that were tested.
         typical: For points, the members nearest its centre, those with the outcome first.
-        categorical: Whether its rule names only categories.
+        bounds: How many limits on numbers its rule sets; 0 if it names only categories.
     """
 
     description: str
@@ -55,7 +55,7 @@ class Slice:
     expected: float
     p_value: float
     typical: Ints
-    categorical: bool
+    bounds: int
 
 
 def find_slices(
@@ -140,10 +140,10 @@ def _candidates(
 
 def _slice(candidate: Rule | Region, flags: Flags, *figures: float) -> Slice:
     rate, low, high, elsewhere, expected, p_value = figures
-    description, typical, categorical = "", np.zeros(0, int), False
+    description, typical, bounds = "", np.zeros(0, int), 0
     if isinstance(candidate, Rule):
-        description, categorical = candidate.description, candidate.categorical
+        description, bounds = candidate.description, candidate.bounds
     else:
         typical = candidate.nearest[np.argsort(~flags[candidate.nearest], kind="stable")]
     rates = rate, low, high, elsewhere, expected
-    return Slice(description, candidate.members, *rates, p_value, typical, categorical)
+    return Slice(description, candidate.members, *rates, p_value, typical, bounds)

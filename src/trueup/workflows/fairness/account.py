@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from trueup.bias.groups import Groups
 from trueup.bias.metrics import Gap, GroupMetrics, default_positive
 from trueup.numerics.arrays import Ints
 from trueup.workflows.examples import shorten
-from trueup.workflows.fitting.stages import Groundwork
+
+if TYPE_CHECKING:  # the audit uses this module too, and need not load the training code
+    from trueup.workflows.fitting.stages import Groundwork
 
 TITLE = "Does it serve the groups alike?"
 
