@@ -138,7 +138,7 @@ def test_selection_bias_names_who_is_more_common_in_new_data(group):
     new.loc[:399, "city"] = "Pune"
     found = check(people(), new=new, group=group)
     assert found.status == "warn"
-    assert "under-represents what --new holds: city is 'Pune'" in found.summary
+    assert "under-represents part of --new (city is 'Pune'" in found.summary
 
 
 def test_stale_rows_are_found():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -32,11 +32,13 @@ class Groups:
         name: Of the column or columns.
         codes: Per row, a position in ``names``.
         names: Of the groups.
+        crossed: Whether they are combinations of several columns.
     """
 
     name: str
     codes: Ints
     names: list[str]
+    crossed: bool = False
 
     @property
     def sizes(self) -> Ints:
@@ -45,7 +47,7 @@ class Groups:
 
     def take(self, rows: Ints) -> Groups:
         """The same groups on some of the rows."""
-        return Groups(self.name, self.codes[rows], self.names)
+        return replace(self, codes=self.codes[rows])
 
     def largest(self, most: int) -> Groups:
         """At most so many groups: the smallest are pooled."""
@@ -54,7 +56,9 @@ class Groups:
         kept = np.sort(np.argsort(-self.sizes, kind="stable")[: most - 1])
         renumber = np.full(len(self.names), len(kept))
         renumber[kept] = np.arange(len(kept))
-        return Groups(self.name, renumber[self.codes], [*(self.names[at] for at in kept), OTHERS])
+        return replace(
+            self, codes=renumber[self.codes], names=[*(self.names[at] for at in kept), OTHERS]
+        )
 
 
 def read_groups(values: Any, *, bands: bool = True, decimal: str | None = ".") -> Groups:
@@ -107,7 +111,7 @@ def intersect(columns: Sequence[Groups]) -> Groups:
         width = len(second.names)
         pairs, codes = np.unique(first.codes * width + second.codes, return_inverse=True)
         names = [f"{first.names[pair // width]} & {second.names[pair % width]}" for pair in pairs]
-        return Groups(f"{first.name} & {second.name}", codes, names)
+        return Groups(f"{first.name} & {second.name}", codes, names, crossed=True)
 
     return reduce(both, columns)
 

@@ -71,8 +71,8 @@ def fit_tilt(
 ) -> Tilt:
     """Find the most accurate tilt whose gaps, for each class against the rest, are small enough.
 
-    Two groups may differ by the tolerance and one row of each. Rates over fewer than 10 rows are
-    left alone.
+    Two groups may differ by the tolerance and one row of each; by a few rows where groups or
+    classes are many. Rates over fewer than 10 rows are left alone.
 
     Args:
         logits: (rows, classes) calibrated scores, from classifiers that have not seen the rows.
@@ -148,7 +148,10 @@ class _Excess:
             (1 / sizes[cells], (cells, np.flatnonzero(counted))), (len(sizes), counted.size)
         )
         self._spread = self._mean.T
-        grain = np.where(sizes >= FEWEST_FOR_A_RATE, 1 / sizes.clip(min=1), 1).reshape(self._shape)
+        # Closing the gaps that chance makes between many small groups would only cost accuracy.
+        spare = np.log2(len(groups.names) * max(len(counted) - 1, 1))
+        grain = np.where(sizes >= FEWEST_FOR_A_RATE, spare / sizes.clip(min=1), 1)
+        grain = grain.reshape(self._shape)
         self._allowed = tolerance + grain[:, :, None] + grain[:, None]
 
     def __call__(self, chosen: Floats) -> tuple[float, Floats]:

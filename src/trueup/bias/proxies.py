@@ -32,13 +32,13 @@ def proxy_scores(frame: Any, groups: Any, *, seed: int = 0) -> pd.Series:
         {'title': 1.0, 'floor': 0.0}
     """
     codes, halves = _halves(groups, len(frame), seed)
-    prior, blind = np.bincount(codes) / len(codes), max(entropy(codes), 1e-9)
+    prior, blind = np.bincount(codes) / len(codes), entropy(codes)
 
     def score(bins: Bins) -> float:
         counts = np.zeros((2, bins.count, len(prior)))
         np.add.at(counts, (halves, bins.codes, codes), 1)
         chances = (counts + _PRIOR_ROWS * prior) / (counts.sum(2, keepdims=True) + _PRIOR_ROWS)
-        return max(1 + float(np.log(chances[1 - halves, bins.codes, codes]).sum()) / blind, 0)
+        return _explained(-float(np.log(chances[1 - halves, bins.codes, codes]).sum()), blind)
 
     scores = {name: score(Bins.of(pd.Series(frame[name]))) for name in frame.columns}
     return pd.Series(scores, dtype=float).sort_values(ascending=False, kind="stable")
@@ -52,8 +52,11 @@ def joint_proxy_score(points: Floats, groups: Any, *, seed: int = 0) -> float:
     sample = np.asarray(points[rows], np.float32)
     head = LinearSolver(sample, targets.shape[1]).fit(np.flatnonzero(seen), targets[seen], _PENALTY)
     loss = recalibrated_loss(head.logits(sample[~seen]), targets[~seen], soft_loss)
-    blind = entropy(codes[rows][~seen])
-    return max(1 - loss / blind, 0) if blind else 0.0
+    return _explained(loss, entropy(codes[rows][~seen]))
+
+
+def _explained(loss: float, blind_loss: float) -> float:
+    return max(1 - loss / blind_loss, 0) if blind_loss else 0.0
 
 
 def _halves(groups: Any, rows: int, seed: int) -> tuple[Ints, Ints]:

@@ -34,9 +34,9 @@ def measure(
 
 
 def widest_gap(measured: list[GroupMetrics], criterion: str) -> Gap:
-    """The gap of the column in which one is surest, or else widest."""
-    gaps = [metrics.gap(criterion, miss=0.05 / len(measured)) for metrics in measured]
-    return max(gaps, key=lambda gap: (gap.low, np.nan_to_num(gap.value, nan=-1)))
+    """The gap of the column in which one is surest; or else widest, but for combinations."""
+    gaps = [(m.gap(criterion, miss=0.05 / len(measured)), not m.groups.crossed) for m in measured]
+    return max(gaps, key=lambda g: (g[0].low, g[1], np.nan_to_num(g[0].value, nan=-1)))[0]
 
 
 def describe(gap: Gap) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from trueup.bias.groups import Groups
 from trueup.bias.metrics import Gap, GroupMetrics
 from trueup.bias.parity import TOLERANCES, Tilt, fit_tilt, with_combinations
-from trueup.errors import listed
+from trueup.errors import InputError, listed
 from trueup.numerics.arrays import Flags, Floats
 from trueup.numerics.metrics import paired_scores
 from trueup.report.result import count
@@ -36,6 +36,11 @@ _COST_PER_ERROR, _COSTS = 0.1, (0.005, 0.02)
 def enforce(groundwork: Groundwork, columns: list[Groups], constraint: str) -> Model:
     """Ship the constraint that the user named, whatever it costs."""
     trials = _Trials(Scores(groundwork, columns, constraint == "equalized-odds"), constraint)
+    if np.isnan(trials.plain_gap.value):
+        raise InputError(
+            f"'{constraint}' has nothing to compare: no class has labelled rows in two groups of "
+            f"{listed(groups.name for groups in columns)}."
+        )
     return trials.ship(trials.run(TOLERANCES[constraint]))
 
 

@@ -60,7 +60,7 @@ def judge_selection(evidence: Evidence, judged: Judged) -> CheckResult:
     lines = [[name, percent(share), percent(new_share)] for name, share, new_share in found]
     return CheckResult(
         Status.WARN,
-        f"The data under-represents what --new holds: {first.description} in "
+        f"The data under-represents part of --new ({first.description}): it is "
         f"{percent(first.new_share)} of the new rows, but {percent(first.share)} of the data.",
         metrics,
         ["Label more rows like the new ones; scores on this data say little about them."],
@@ -105,7 +105,7 @@ def _scarce_slices(evidence: Evidence) -> list[_Shortfall]:
     is_new = np.arange(len(features)) >= len(ours)
     found = [
         _Shortfall(
-            piece.description or "something like its " + slice_name(piece, np.r_[ours, theirs]),
+            piece.description or "its " + slice_name(piece, np.r_[ours, theirs]),
             float(piece.members[~is_new].mean()),
             float(piece.members[is_new].mean()),
         )

@@ -6,6 +6,7 @@ has more errors than a simple model's doubt accounts for, or is a population apa
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,11 @@ def judge_slices(evidence: Evidence, judged: Judged) -> CheckResult | None:
         points = evidence.features.points
         features = points if len(rows) == len(points) else points[rows]
 
-    hard = [s for s in find_slices(features, wrong, seed=evidence.seed) if _exceeds(s, s.elsewhere)]
+    found = find_slices(features, wrong, seed=evidence.seed)
+    hard = [piece for piece in found if _exceeds(piece, piece.elsewhere)]
     weak = [piece for piece in hard if _apart(evidence, piece, rows)]
-    linear, flexible, straight = _doubts(evidence, rows)
-    expected, curved = _error_rates(linear, wrong), _error_rates(flexible, wrong)
-    for piece in find_slices(features, wrong, expected=expected, seed=evidence.seed):
-        # A linear model cannot vouch for a curved border, along which a ball or a box may lie.
-        could_be_border = not straight and (not piece.description or piece.bounds > 1)
-        if could_be_border and piece.low < _LEAST_RATIO * curved[piece.members].mean():
-            continue
-        if _exceeds(piece, max(piece.expected, piece.elsewhere)) and _is_new(piece, weak):
+    for piece in _unexplained(evidence, features, rows, wrong) if found else []:
+        if _is_new(piece, weak):
             weak.append(piece)
     hard = [piece for piece in hard if _is_new(piece, weak)]
     metrics = {
@@ -108,6 +104,18 @@ def _apart(evidence: Evidence, piece: Slice, rows: Ints) -> bool:
     neighbours = evidence.neighbours(rows[piece.typical])
     inside = np.isin(neighbours, rows[piece.members])[np.isin(neighbours, rows)]
     return evidence.graph.dimension >= _ISLAND_DIMENSIONS and inside.sum() > inside.size / 2
+
+
+def _unexplained(evidence: Evidence, features: Any, rows: Ints, wrong: Flags) -> Iterator[Slice]:
+    """Slices with far more errors than rows that a linear model is as sure of."""
+    linear, flexible, straight = _doubts(evidence, rows)
+    expected, curved = _error_rates(linear, wrong), _error_rates(flexible, wrong)
+    for piece in find_slices(features, wrong, expected=expected, seed=evidence.seed):
+        # A linear model cannot vouch for a curved border, along which a ball or a box may lie.
+        could_be_border = not straight and (not piece.description or piece.bounds > 1)
+        is_border = could_be_border and piece.low < _LEAST_RATIO * curved[piece.members].mean()
+        if not is_border and _exceeds(piece, max(piece.expected, piece.elsewhere)):
+            yield piece
 
 
 def _doubts(evidence: Evidence, rows: Ints) -> tuple[Floats, Floats, bool]:
