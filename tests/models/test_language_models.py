@@ -121,7 +121,8 @@ def test_a_hub_model_continues_its_own_chat_format_greedily():
 
 def test_a_model_with_an_encoder_and_no_chat_format_answers():
     tiny_model("encoder and decoder")
-    assert len(HubLanguageModel("tiny").reply(CHAT, 3).split()) == 3
+    assert HubLanguageModel("tiny").reply(CHAT, 5) == "a a a a a"
+    assert "a a a a" not in HubLanguageModel("tiny").reply(CHAT, 5, listing=True)
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):

@@ -27,8 +27,8 @@ class Writer:
         )
 
     @torch.inference_mode()
-    def reply(self, messages: Sequence[Mapping[str, Any]], most_tokens: int) -> str:
-        """The next turn."""
+    def reply(self, messages: Sequence[Mapping[str, Any]], most_tokens: int, listing: bool) -> str:
+        """The next turn. Small models list in circles, so a listing repeats no three tokens."""
         tokens = self.tokenise(messages).to(self._network.device)
         length = tokens.shape[1]
         room = getattr(self._config, "max_position_embeddings", math.inf) - length
@@ -36,14 +36,17 @@ class Writer:
             raise InputError(
                 f"The question has {length:,} tokens: too many for the language model."
             )
+        start = 1 if self._config.is_encoder_decoder else length
+        ban = transformers.NoRepeatNGramLogitsProcessor(3)
+        bans = [lambda ids, scores: ban(ids[:, start:], scores)] if listing else []
         output = self._network.generate(
             tokens,
             attention_mask=torch.ones_like(tokens),
             max_new_tokens=min(most_tokens, room),
             do_sample=False,
+            logits_processor=bans,
         )
-        answer = output[0, 1 if self._config.is_encoder_decoder else length :]
-        return self._tokenizer.decode(answer, skip_special_tokens=True).strip()
+        return self._tokenizer.decode(output[0, start:], skip_special_tokens=True).strip()
 
     def tokenise(self, messages: Sequence[Mapping[str, Any]]) -> torch.Tensor:
         """A chat in the model's own format, or else as a plain transcript."""

@@ -40,8 +40,8 @@ class LanguageModel(Protocol):
     def name(self) -> str:
         """What tells its answers from another model's in a cache."""
 
-    def reply(self, messages: Sequence[Message], most_tokens: int) -> str:
-        """The likeliest next turn."""
+    def reply(self, messages: Sequence[Message], most_tokens: int, *, listing: bool = False) -> str:
+        """The likeliest next turn. ``listing`` hints that it is a list of distinct items."""
 
 
 def open_language_model(
@@ -71,9 +71,9 @@ class HubLanguageModel:
 
     name: str = LANGUAGE_MODEL
 
-    def reply(self, messages: Sequence[Message], most_tokens: int) -> str:
+    def reply(self, messages: Sequence[Message], most_tokens: int, *, listing: bool = False) -> str:
         """The next turn, by greedy decoding."""
-        return self._writer.reply(messages, most_tokens)
+        return self._writer.reply(messages, most_tokens, listing)
 
     @cached_property
     def _writer(self) -> Any:
@@ -131,7 +131,7 @@ class Endpoint:
         """The model, and where it is."""
         return f"{self.model} at {self.url}"
 
-    def reply(self, messages: Sequence[Message], most_tokens: int) -> str:
+    def reply(self, messages: Sequence[Message], most_tokens: int, *, listing: bool = False) -> str:
         """The next turn, at temperature 0.
 
         Raises:

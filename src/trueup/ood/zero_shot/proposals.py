@@ -118,7 +118,7 @@ class _Answers:
         if key in self.lists:
             return self.lists[key]
         try:
-            answer = self._model.reply(chat, 32 + 8 * count)
+            answer = self._model.reply(chat, 32 + 8 * count, listing=True)
             if not (names := listed_names(answer)):
                 raise InputError(
                     f"The language model gave no list of names, but: '{excerpt(answer)}'"
