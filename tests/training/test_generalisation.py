@@ -22,13 +22,14 @@ from trueup.training import Batch, train
 
 BATCH, SIDES = Batch(LOGITS, LABELS, ROWS), np.array(list("aaaabbbbbb"))
 SITES = np.arange(200) % 3 == 0
+LIMITED = nn.Linear(10, 3)
 MAKERS = {
     "GroupDRO": lambda: GroupDRO(SITES),
     "IRM": lambda: IRM(SITES),
     "JTT": lambda: JTT(first=2),
     "JTT, interrupted in its first training": lambda: JTT(first=4),
-    "ReBias": ReBias,
-    "ReBias with cues": lambda: ReBias(cues=SITES[:, None]),
+    "ReBias": lambda: ReBias(LIMITED),
+    "ReBias with cues": lambda: ReBias(cues=SITES),
 }
 
 
@@ -156,6 +157,7 @@ def test_rebias_sees_the_colours_of_images_and_not_their_layout():
         (lambda: JTT(0.5), "at least 1"),
         (lambda: JTT(first=2), "more epochs"),
         (lambda: ReBias(cues=np.ones((3, 1))), "cues for 3"),
+        (ReBias, "say what the shortcut is"),
     ],
 )
 def test_bad_settings_are_refused(make, cause):

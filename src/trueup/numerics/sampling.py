@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trueup.errors import InputError
 from trueup.numerics.groups import group_codes
 
 
@@ -18,6 +19,16 @@ def row_groups(groups: Any, labels: Tensor, *, by_class: bool) -> Tensor:
     return torch.tensor(
         group_codes(groups, len(labels), labels.cpu().numpy() if by_class else None)
     )
+
+
+def row_cues(cues: Any, rows: int) -> Tensor | None:
+    """The images or vectors that a method sees in place of the network's input, if any."""
+    if cues is None:
+        return None
+    if len(cues) != rows:
+        raise InputError(f"There are {rows:,} rows, but cues for {len(cues):,}.")
+    values = torch.as_tensor(cues).float()
+    return values if values.ndim == 4 else values.reshape(rows, -1)
 
 
 def even_weights(groups: Tensor, size: int = 0, mass: Tensor | None = None) -> Tensor:

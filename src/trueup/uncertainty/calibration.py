@@ -6,10 +6,10 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from trueup.numerics.arrays import Floats
-from trueup.numerics.likelihood import forward_loss, softmax
+from trueup.numerics.likelihood import row_sums, softmax
 
 
-def fit_sharpness(logits: Floats, emission: Floats) -> float:
+def fit_sharpness(logits: Floats, emission: Floats, weights: Floats | None = None) -> float:
     """The factor on held-out logits that makes their labels likeliest.
 
     A unit normal prior on its logarithm keeps it finite when every prediction is right.
@@ -17,12 +17,12 @@ def fit_sharpness(logits: Floats, emission: Floats) -> float:
     Args:
         logits: (rows, classes).
         emission: The chance of each row's label under each true class; one-hot if labels are clean.
+        weights: How much each row counts, with a mean of 1.
     """
 
     def loss(log_factor: float) -> float:
-        return (
-            forward_loss(softmax(logits * np.float32(np.exp(log_factor))), emission)[0]
-            + log_factor**2 / 2
-        )
+        likelihoods = row_sums(softmax(logits * np.float32(np.exp(log_factor))) * emission)[:, 0]
+        losses = -np.log(likelihoods) * (1 if weights is None else weights)
+        return float(losses.sum(dtype=np.float64)) + log_factor**2 / 2
 
     return float(np.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 0.01}).x))

@@ -1,4 +1,4 @@
-"""Split-conformal thresholds."""
+"""Split-conformal thresholds for every coverage at once, also from noisy labels."""
 
 from __future__ import annotations
 
@@ -30,12 +30,29 @@ def set_thresholds(probs: Floats, truth: Floats) -> Floats:
     np.put_along_axis(steps, in_row, np.diff(counts * (counts - 1), axis=1, prepend=0), axis=1)
     covered -= 2 * np.sqrt(steps.ravel()[order].cumsum(dtype=np.float64).clip(min=0))
 
-    lasting = np.minimum.accumulate(covered[::-1])[::-1]  # the estimate need not rise steadily
+    return _thresholds(probs.ravel()[order], covered, rows)
+
+
+def class_thresholds(probs: Floats, truth: Floats) -> Floats:
+    """(classes, 1000): as :func:`set_thresholds`, for that coverage among each class's own rows."""
+    found = np.empty((probs.shape[1], LEVELS), probs.dtype)
+    for column, (chances, shares) in enumerate(zip(probs.T, truth.T, strict=True)):
+        order = np.argsort(-chances)
+        counts = shares[order].astype(np.float64)
+        # Only the count of the class's rows below a threshold is in doubt.
+        variances = (counts * (counts - 1)).cumsum()
+        covered = counts.cumsum() - 2 * np.sqrt((variances[-1] - variances).clip(min=0))
+        found[column] = _thresholds(chances[order], covered, max(counts.sum(), 0))
+    return found
+
+
+def at_coverage(thresholds: Floats, coverage: float) -> Floats:
+    """The thresholds for at least this coverage."""
+    return thresholds[..., int(np.ceil(coverage * thresholds.shape[-1] - 1e-9))]
+
+
+def _thresholds(falling: Floats, covered: Floats, rows: float) -> Floats:
+    """For each level, the probability down to which enough of the rows are covered; else 0."""
+    lasting = np.minimum.accumulate(covered[::-1])[::-1]  # an estimate need not rise steadily
     needed = np.arange(LEVELS) * (rows + 1) / LEVELS - 1e-6
-    return np.append(probs.ravel()[order], 0)[np.searchsorted(lasting, needed)]
-
-
-def alarm_threshold(scores: Floats, false_alarms: float) -> float:
-    """What a new score exceeds with at most that chance; infinite if scores are too few."""
-    rank = int(np.ceil((len(scores) + 1) * (1 - false_alarms) - 1e-9))
-    return float(np.sort(scores)[rank - 1]) if rank <= len(scores) else np.inf
+    return np.append(falling, 0)[np.searchsorted(lasting, needed)]

@@ -1,15 +1,12 @@
 """Keep a classifier from leaning on a shortcut that holds in training and fails elsewhere.
 
 :class:`DFR` works on arrays. The others are methods for :func:`trueup.training.train`, and need
-the ``deep`` extra, so they load on first use.
+the ``deep`` extra.
 """
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from trueup.errors import require_deep
+from trueup.lazy import on_first_use
 
 if TYPE_CHECKING:
     from trueup.shift.generalisation.dfr import DFR
@@ -20,12 +17,8 @@ if TYPE_CHECKING:
 
 __all__ = ["DFR", "IRM", "JTT", "GroupDRO", "ReBias"]
 
-_HOMES = {"DFR": "dfr", "GroupDRO": "group_dro", "IRM": "irm", "JTT": "jtt", "ReBias": "rebias"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    if name != "DFR":
-        require_deep(name)
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(
+    __name__,
+    {"DFR": "dfr"},
+    {"GroupDRO": "group_dro", "IRM": "irm", "JTT": "jtt", "ReBias": "rebias"},
+)

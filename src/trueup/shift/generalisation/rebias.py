@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from trueup.errors import InputError
 from trueup.models.lending import class_logits
+from trueup.numerics.sampling import row_cues
 from trueup.training import Batch, Method, Run
 
 _FEWEST_ROWS, _MOST_ROWS = 4, 128  # HSIC's cost grows with the square of the rows
@@ -44,10 +44,12 @@ class ReBias(Method):
 
     Args:
         biased: A classifier that can learn the shortcut and little else. A copy is trained. By
-            default it sees only the local colours of images, and is linear for other inputs.
-        cues: An array of what it sees of each row, if not the network's input.
+            default it sees only the local colours of images, or is linear in other cues.
+        cues: Images or (rows, columns) numbers that it sees in place of the network's input.
         strength: The weight of the dependence.
     """
+
+    cues: Tensor | None
 
     def __init__(
         self, biased: nn.Module | None = None, *, cues: Any = None, strength: float = 1.0
@@ -59,20 +61,26 @@ class ReBias(Method):
 
     def setup(self, run: Run) -> None:
         """Make the limited model."""
-        cues = None if self._cues is None else torch.as_tensor(self._cues).float()
-        if cues is not None and len(cues) != len(run.rows):
-            raise InputError(f"There are {len(run.rows):,} rows, but cues for {len(cues):,}.")
+        cues = row_cues(self._cues, len(run.rows))
         self.register_buffer("cues", cues, persistent=False)
         if self.biased is None:
             sample = next(run.rows.in_order(2))[0] if cues is None else cues
-            self.biased = _limited_model(sample, run.classes)
+            if isinstance(sample, Tensor) and sample.ndim == 4:
+                self.biased = _Palette(sample.shape[1], run.classes)
+            elif cues is not None:
+                self.biased = nn.Linear(cues.shape[1], run.classes)
+            else:
+                raise InputError(
+                    "ReBias knows colour as a shortcut of images. For other inputs, say what the "
+                    "shortcut is, with a biased model or with cues."
+                )
 
     def penalty(self, logits: Tensor, batch: Batch, run: Run) -> Tensor | None:
         """Both players' terms; each sees the other's answers as fixed."""
         if len(batch.rows) < _FEWEST_ROWS:
             return None
         assert self.biased is not None
-        seen = batch.inputs if self.cues is None else self.get_buffer("cues")[batch.rows]
+        seen = batch.inputs if self.cues is None else self.cues[batch.rows]
         guesses = class_logits(self.biased(seen))
         loss = nn.functional.cross_entropy(guesses, batch.labels)
         if batch.partner is not None and self.cues is None:
@@ -105,11 +113,3 @@ class _Palette(nn.Module):
         size = [max(1, side // _GRID) for side in images.shape[2:]]
         colours = nn.functional.avg_pool2d(images, size).flatten(2).mT
         return self.head(self.patch(colours).mean(dim=1))
-
-
-def _limited_model(sample: Any, classes: int) -> nn.Module:
-    if not (isinstance(sample, Tensor) and sample.is_floating_point() and sample.ndim > 1):
-        raise InputError("For inputs other than rows of floats, give ReBias a model or cues.")
-    if sample.ndim == 4:
-        return _Palette(sample.shape[1], classes)
-    return nn.Sequential(nn.Flatten(), nn.Linear(sample[0].numel(), classes))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -12,10 +13,13 @@ class Entry:
 
     Attributes:
         purpose: What it is for.
-        in_loop: The class in :mod:`trueup.labels.methods` that does it when a network is trained.
+        in_loop: The class in ``home`` that does it when a network is trained.
         options: For that class.
         base: Whether it works without PyTorch.
         mask: Whether it takes the user's mask of possible flips.
+        home: The package of that class, within trueup.
+        for_rare: What it favours at a cost to the whole, so that accuracy alone cannot judge it.
+        cues: What its class is shown of each row, in place of the network's input.
     """
 
     purpose: str
@@ -23,18 +27,26 @@ class Entry:
     options: dict[str, Any] = field(default_factory=dict)
     base: bool = False
     mask: bool = False
+    home: str = "labels.methods"
+    for_rare: Literal["classes", "groups"] | None = None
+    cues: Literal["points", "colours"] | None = None
 
     @property
     def needs(self) -> str:
         """What must be installed or given."""
+        if self.cues == "colours":
+            return "[deep], images"
         return "nothing" if self.base else "[deep], --mask" if self.mask else "[deep]"
 
+
+_balancing = partial(Entry, home="bias.methods", for_rare="classes")
+_unbiasing = partial(Entry, home="shift.generalisation", for_rare="groups")
 
 METHODS = {
     "relabel": Entry("Train on each row's probable true classes", base=True),
     "prune": Entry("Drop the rows that the audit flags", base=True),
     "forward": Entry("Model the flips with a transition matrix", "ForwardCorrection", base=True),
-    "balanced": Entry("Give rare classes an equal say", base=True),
+    "balanced": Entry("Give rare classes an equal say", base=True, for_rare="classes"),
     "backward": Entry("Unbiased loss, by the inverse of that matrix", "BackwardCorrection"),
     "reweight": Entry("Weight rows by how likely their label is", "Reweighting"),
     "local-forward": Entry("Forward, for noise that depends on the input", "LocalCorrection"),
@@ -56,6 +68,14 @@ METHODS = {
     "entropy": Entry("Reward sure predictions", "EntropyPenalty"),
     "mixup": Entry("Blend pairs of rows, against memorising", "Mixup"),
     "sam": Entry("Seek flat minima, against memorising", "SAM"),
+    "resample": _balancing("Draw the rows of rare classes more often", "SampleReweighting"),
+    "balanced-loss": _balancing("Weight the rows of rare classes more", "LossReweighting"),
+    "balanced-batches": _balancing("Fill each batch with all classes alike", "BalancedBatches"),
+    "db-vae": _unbiasing(
+        "Draw each class's unusual rows more often", "DBVAE", home="bias.methods", cues="points"
+    ),
+    "jtt": _unbiasing("Train again, favouring the first errors", "JTT"),
+    "rebias": _unbiasing("Differ from a model that sees only colours", "ReBias", cues="colours"),
 }
 
 VOTE_METHODS = {

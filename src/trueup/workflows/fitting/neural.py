@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -23,6 +24,9 @@ _EPOCHS = 20
 _STEPS_PER_EPOCH = 30
 _FINE_TUNING_RATES = {"text": 3e-5, "images": 2e-6}  # larger steps wreck a vision transformer
 _HEAD_BOOST = 30.0  # a new layer must move faster than the pretrained ones under it
+
+Stack: TypeAlias = Callable[[Ints], list[Method]]
+"""Makes fresh methods for some rows."""
 
 
 def train_head(
@@ -67,7 +71,7 @@ def train_head(
 class HeadLearner:
     """The head of :func:`train_head`, on the features."""
 
-    def __init__(self, task: Task, methods: Callable[[], list[Method]], epochs: int | None) -> None:
+    def __init__(self, task: Task, methods: Stack, epochs: int | None) -> None:
         self._task, self._methods, self._epochs = task, methods, epochs
 
     def fit(self, rows: Ints, targets: Floats) -> Dense:
@@ -77,7 +81,7 @@ class HeadLearner:
             task.features.points[rows],
             targets.argmax(axis=1),
             task.classes,
-            self._methods(),
+            self._methods(rows),
             epochs=self._epochs,
             seed=task.seed,
         )
@@ -122,7 +126,7 @@ class FineTuneLearner:
     def __init__(
         self,
         task: Task,
-        methods: Callable[[], list[Method]],
+        methods: Stack,
         epochs: int | None,
         head: Callable[[Ints, Floats], Dense],
     ) -> None:
@@ -138,7 +142,7 @@ class FineTuneLearner:
         train(
             network,
             data,
-            self._methods(),
+            self._methods(rows),
             epochs=self._epochs,
             batch_size=32,
             learning_rate=_FINE_TUNING_RATES[featuriser.modality],

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from trueup.errors import InputError, require_deep, unknown_name
+from trueup.models.encoders import THUMBNAIL, embed_images
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.likelihood import forward_loss
+from trueup.workflows.features import Features
 from trueup.workflows.fitting.beliefs import Beliefs
 from trueup.workflows.fitting.catalogue import DEFENCES, METHODS, VOTE_METHODS
 from trueup.workflows.fitting.classifiers import Classifier
@@ -37,8 +40,15 @@ class Candidate:
         """Return the classifier, and the offsets to add to its logits."""
         rows, targets = shape_targets(self.parts, rows, beliefs, forward=self.forward)
         sizes = beliefs.posterior[rows].sum(axis=0) + 1
-        offsets = -np.log(sizes / sizes.mean()) * ("balanced" in self.parts)
+        # A network that was trained on even classes must not be corrected a second time.
+        evening = favouring(self.parts, "classes")
+        offsets = -np.log(sizes / sizes.mean()) * (evening == {"balanced"})
         return self.learner.fit(rows, targets), offsets.astype(np.float32)
+
+
+def favouring(parts: Iterable[str], *rare: str) -> set[str]:
+    """Those of the methods that are for rare ``classes``, or for rare ``groups``."""
+    return {name for name in parts if name in METHODS and METHODS[name].for_rare in rare}
 
 
 def shape_targets(
@@ -52,14 +62,30 @@ def shape_targets(
     return rows, beliefs.emission(rows) if forward else beliefs.given(rows)
 
 
-def loop_methods(parts: tuple[str, ...], mask: Floats | None) -> list[Any]:
+def loop_methods(
+    parts: tuple[str, ...], mask: Floats | None, cues: Callable[[str], Floats] | None = None
+) -> list[Any]:
     """Fresh objects for those of the methods that act in the training loop."""
-    from trueup.labels import methods
+    methods = []
+    for entry in (METHODS[name] for name in parts):
+        if entry.in_loop:
+            kind = getattr(import_module(f"trueup.{entry.home}"), entry.in_loop)
+            shown = {"cues": cues(entry.cues)} if cues and entry.cues else {}
+            methods.append(kind(*[mask] * entry.mask, **entry.options, **shown))
+    return methods
 
-    entries = [METHODS[name] for name in parts]
-    return [
-        getattr(methods, e.in_loop)(*[mask] * e.mask, **e.options) for e in entries if e.in_loop
-    ]
+
+def _cues(features: Features, rows: Ints, kind: str) -> Floats:
+    """The rows' points, or the thumbnails that give their ``colours``."""
+    if kind == "points":
+        return features.points[rows]
+    if (images := features.dataset.images) is None:
+        raise InputError(
+            "The method 'rebias' keeps a model from leaning on colour, so it needs images. For "
+            "other data use 'jtt', or name the shortcut with --group."
+        )
+    pixels = embed_images(images, rows.tolist(), "pixels")
+    return np.moveaxis(pixels.reshape(len(rows), THUMBNAIL, THUMBNAIL, 3), 3, 1)
 
 
 def parse_methods(methods: str | Iterable[str], mask: Any) -> list[tuple[str, ...]]:
@@ -118,7 +144,9 @@ def make_candidate(
     require_deep("Fine-tuning")
     from trueup.workflows.fitting.neural import FineTuneLearner, HeadLearner
 
-    stack = partial(loop_methods, parts, mask)
+    def stack(rows: Ints) -> list[Any]:
+        return loop_methods(parts, mask, partial(_cues, task.features, rows))
+
     if fine_tune:
         return Candidate(
             (_FINE_TUNE, *parts), FineTuneLearner(task, stack, epochs, LinearLearner(task).fit)
