@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trueup.workflows.audit import audit
     from trueup.workflows.fit import fit
     from trueup.workflows.model import Model, load
+    from trueup.workflows.rarity import rarity
     from trueup.workflows.zero_shot import zero_shot
 
 __version__ = "0.1.0"
@@ -35,6 +36,7 @@ __all__ = [
     "labels",
     "load",
     "ood",
+    "rarity",
     "robustness",
     "shift",
     "uncertainty",
@@ -47,6 +49,7 @@ _HOMES = {
     "audit": "workflows.audit",
     "fit": "workflows.fit",
     "load": "workflows.model",
+    "rarity": "workflows.rarity",
     "zero_shot": "workflows.zero_shot",
     "Model": "workflows.model",
     "RelabelClassifier": "labels.classifier",

@@ -10,6 +10,7 @@ import trueup
 from trueup.cli.attack import attack
 from trueup.cli.audit import audit, demo
 from trueup.cli.fit import fit, methods, predict
+from trueup.cli.rarity import rarity
 from trueup.cli.zero_shot import zero_shot
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, audit, fit, predict, attack, zero_shot, methods):
+for command in (demo, audit, fit, predict, attack, zero_shot, rarity, methods):
     app.command()(command)
 
 

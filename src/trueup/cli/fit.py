@@ -121,6 +121,10 @@ def predict(
     coverage: Annotated[
         float, typer.Option(help="The share of sets that hold the true class.")
     ] = 0.9,
+    coverage_per: Annotated[
+        str | None,
+        typer.Option(metavar="class|group", help="Keep that share for each, not only on average."),
+    ] = None,
     false_alarms: Annotated[
         float, typer.Option(help="The share of ordinary rows flagged as ood.")
     ] = 0.05,
@@ -136,6 +140,7 @@ def predict(
         frame = trueup.load(model).assess(
             data,
             coverage=coverage,
+            coverage_per=coverage_per,
             false_alarms=false_alarms,
             id=id,
             kinds=options.parse_kinds(kind),

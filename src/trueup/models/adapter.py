@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from trueup.data.labels import class_positions
 from trueup.data.matrices import as_array
 from trueup.errors import InputError, listed
 from trueup.numerics.arrays import Floats, Ints
+from trueup.numerics.likelihood import softmax
 
 _LEAST_PROBABILITY = 1e-300
 _LOWEST_SCORE = -1e6  # stands for minus infinity, which cannot be subtracted from itself
@@ -28,12 +30,16 @@ class Predictor:
         classes: What each column stands for, if the model says.
         decide: From a batch to the model's own choice of columns, where it has a way to choose.
         network: The same function of arrays as a ``torch.nn.Module``, if it has gradients.
+        stated: From a batch to an estimator's own probabilities, which ``logits`` need not match.
+        has_probabilities: False for a model that gives only classes or margins.
     """
 
     logits: Callable[[Any], Floats]
     classes: list[Any] | None = None
     decide: Callable[[Any], Ints] | None = None
     network: Any = None
+    stated: Callable[[Any], Floats] | None = None
+    has_probabilities: bool = True
 
     def scores(self, batch: Any) -> Floats:
         """The logits, all finite."""
@@ -47,6 +53,10 @@ class Predictor:
                 )
             scores = scores.clip(min=_LOWEST_SCORE)
         return scores
+
+    def probabilities(self, batch: Any) -> Floats:
+        """(rows, classes), if the model ``has_probabilities``."""
+        return self.stated(batch) if self.stated else softmax(self.scores(batch))
 
     def predict(self, batch: Any) -> Ints:
         """The column of the class that the model gives to each row."""
@@ -136,7 +146,7 @@ def _from_function(
         flags = labels.dtype == bool and not isinstance(named[0], bool)
         return np.eye(len(named))[labels.astype(int) if flags else class_columns(labels, named)]
 
-    return Predictor(votes, named)
+    return Predictor(votes, named, has_probabilities=False)
 
 
 def _from_estimator(model: Any, sample: Any, classes: Sequence[Any] | None) -> Predictor:
@@ -153,6 +163,10 @@ def _from_estimator(model: Any, sample: Any, classes: Sequence[Any] | None) -> P
     def decide(batch: Any) -> Ints:
         return class_columns(run(model.predict, batch).ravel(), named)
 
+    stated = partial(run, model.predict_proba) if hasattr(model, "predict_proba") else None
+    predictor = partial(
+        Predictor, classes=named, decide=decide, stated=stated, has_probabilities=bool(stated)
+    )
     chosen, guide = decide(sample), None
     last = model.steps[-1][1] if hasattr(model, "steps") else model
     own_threshold = hasattr(last, "best_threshold_") or getattr(last, "threshold", "auto") != "auto"
@@ -165,7 +179,7 @@ def _from_estimator(model: Any, sample: Any, classes: Sequence[Any] | None) -> P
             scores = Predictor(logits).scores(sample)
             if scores.shape[1] == len(named):
                 if not own_threshold and np.array_equal(scores.argmax(axis=1), chosen):
-                    return Predictor(logits, named, decide)
+                    return predictor(logits)
                 guide = logits
 
     def overruled(batch: Any) -> Floats:
@@ -173,4 +187,4 @@ def _from_estimator(model: Any, sample: Any, classes: Sequence[Any] | None) -> P
         votes = np.eye(len(named))[decide(batch)]
         return votes if guide is None else votes + np.arctan(guide(batch)) / np.pi
 
-    return Predictor(overruled, named, decide)
+    return predictor(overruled)

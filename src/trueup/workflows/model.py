@@ -15,18 +15,21 @@ from trueup.data import Dataset, read_dataset
 from trueup.data.cells import name_key
 from trueup.data.read import UNLABELLED
 from trueup.data.tables import is_frame
-from trueup.errors import InputError, listed
+from trueup.errors import InputError, listed, unknown_name
 from trueup.models.tabular import TableEncoder
 from trueup.models.vectors import VectorScaler
 from trueup.numerics.arrays import Flags, Floats
 from trueup.numerics.conformal import alarm_threshold
 from trueup.numerics.likelihood import softmax
 from trueup.report.model_card import model_card
+from trueup.report.rare import RareVerification
 from trueup.report.verification import RobustVerification, Stage, Verification, VoteVerification
+from trueup.uncertainty import at_coverage
 from trueup.workflows.features import Encoded, Featuriser, has_content
 from trueup.workflows.fitting.classifiers import Classifier, ConvNet, logits_of
 from trueup.workflows.model_folder import read_model_folder, write_model_folder
 from trueup.workflows.novelty import Lookout, Novelty
+from trueup.workflows.strata import Strata
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,8 +53,9 @@ class Model:
     set_thresholds: Floats
     novelty: Lookout | Novelty
     source: str
-    verification: Verification | VoteVerification | RobustVerification
+    verification: Verification | VoteVerification | RobustVerification | RareVerification
     stages: list[Stage] = field(default_factory=list)
+    strata: Strata | None = None
 
     @property
     def classes_(self) -> np.ndarray:
@@ -67,7 +71,13 @@ class Model:
         return self._probabilities(*self._encode(data, reading))
 
     def assess(
-        self, data: Any, *, coverage: float = 0.9, false_alarms: float = 0.05, **reading: Any
+        self,
+        data: Any,
+        *,
+        coverage: float = 0.9,
+        coverage_per: str | None = None,
+        false_alarms: float = 0.05,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Each row's prediction, confidence, prediction set, and whether it is foreign.
 
@@ -76,12 +86,21 @@ class Model:
         Args:
             data: The new rows.
             coverage: The share of rows whose set should hold the true class.
+            coverage_per: ``"class"`` or ``"group"``: keep that promise for each, and not only on
+                average. Groups are read from the columns that ``fit`` had, or from ``group=``.
             false_alarms: The share of ordinary rows that may be flagged as ``ood``.
             reading: Options for reading a file.
         """
         require_rates(coverage, false_alarms)
+        if coverage_per not in (None, "class", "group"):
+            raise unknown_name("kind of coverage", coverage_per, ["class", "group"])
+        if coverage_per and self.strata is None:
+            raise InputError(f"This model is too old for coverage per {coverage_per}. Fit it anew.")
         encoded, usable = self._encode(data, reading)
         probs = self._probabilities(encoded, usable)
+        least = at_coverage(self.set_thresholds, coverage)
+        if coverage_per and self.strata:
+            least = self.strata.least(coverage_per, encoded.dataset, coverage)
         scores = np.full(len(usable), np.inf)
         scores[usable] = self.novelty.scores(encoded, np.flatnonzero(usable))
         labels = replace(encoded.dataset.labels, classes=self.classes)
@@ -89,7 +108,7 @@ class Model:
             "row": np.arange(len(probs)),
             "prediction": labels.decode(np.where(usable, probs.argmax(axis=1), -1)),
             "confidence": np.where(usable, probs.max(axis=1), np.nan),
-            "prediction_set": prediction_sets(probs, self.classes_, self.set_thresholds, coverage),
+            "prediction_set": _sets_from(least, probs, self.classes_),
             "ood": (scores > alarm_threshold(self.novelty.held_out, false_alarms)) | ~usable,
             "ood_score": scores,
         }
@@ -140,9 +159,14 @@ def prediction_sets(
     probs: Floats, classes: np.ndarray, thresholds: Floats, coverage: float
 ) -> list[list[Any]]:
     """Each row's classes that reach the threshold, likeliest first. No set is empty."""
-    least = thresholds[int(np.ceil(coverage * len(thresholds) - 1e-9))]
-    sizes = (probs >= np.minimum(least, probs.max(axis=1))[:, None]).sum(axis=1)
-    ranked = classes[np.argsort(-probs, axis=1, kind="stable")[:, : sizes.max()]].tolist()
+    return _sets_from(at_coverage(thresholds, coverage), probs, classes)
+
+
+def _sets_from(least: Floats, probs: Floats, classes: np.ndarray) -> list[list[Any]]:
+    admitted = (probs >= least) | (probs == probs.max(axis=1, keepdims=True))
+    sizes = admitted.sum(axis=1)
+    order = np.argsort(np.where(admitted, -probs, 1), axis=1, kind="stable")
+    ranked = classes[order[:, : sizes.max()]].tolist()
     return [row[:size] for row, size in zip(ranked, sizes, strict=True)]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from trueup.report import CheckResult
 from trueup.workflows.checks.balance import check_balance
 from trueup.workflows.checks.bias import check_bias
+from trueup.workflows.checks.calibration import check_calibration
 from trueup.workflows.checks.duplicates import check_duplicates
 from trueup.workflows.checks.labels import check_labels
 from trueup.workflows.checks.leakage import check_leakage
@@ -25,6 +26,7 @@ CHECKS: dict[str, Callable[[Evidence], CheckResult]] = {
     "schema": check_schema,
     "shift": check_shift,
     "bias": check_bias,
+    "calibration": check_calibration,
     "robustness": check_robustness,
 }
 """In the order of the report. Leakage comes first because it undermines the other findings."""

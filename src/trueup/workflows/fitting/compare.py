@@ -19,6 +19,7 @@ from trueup.workflows.evidence import Evidence, Verdict
 from trueup.workflows.fitting.beliefs import Beliefs, beliefs_from, with_held_out
 from trueup.workflows.fitting.classifiers import Classifier, logits_of
 from trueup.workflows.fitting.learners import LinearLearner, Task, plain_learner
+from trueup.workflows.fitting.rare import judge_for_rare_rows
 from trueup.workflows.fitting.remedies import (
     Candidate,
     called_for,
@@ -74,7 +75,21 @@ def fit_through_noise(
     scores, margins = paired_scores(
         metric, truth, [scored.argmax(axis=1) for scored in logits], seed
     )
-    best = int(scores.argmax())  # the first of equals, which is plain training
+    trials = trials_of([candidate.name for candidate in candidates], scores, margins)
+    verification = Verification(
+        metric=metric,
+        chosen=trials[scores.argmax()].name,  # the first of equals, which is plain training
+        trials=trials,
+        learner=plain.name,
+        rows=len(split.everything),
+        held_out=len(judging),
+        trusted=trusted,
+        corrected=corrected,
+        noise_rate=noise_rate,
+        left_out=sorted(evidence.left_out),
+    )
+    verification = judge_for_rare_rows(verification, logits, truth, split, seed)
+    best = trials.index(verification.shipped)
 
     emission = judge.emission(judging)
 
@@ -88,7 +103,6 @@ def fit_through_noise(
         sharpened = logits[best] * fit_sharpness(logits[best], emission)
         return with_held_out(beliefs, evidence, split, softmax(sharpened))
 
-    trials = trials_of([candidate.name for candidate in candidates], scores, margins)
     return Groundwork(
         evidence=evidence,
         split=split,
@@ -103,18 +117,7 @@ def fit_through_noise(
         truth=truth,
         emission=emission,
         epochs=epochs,
-        verification=Verification(
-            metric=metric,
-            chosen=trials[best].name,
-            trials=trials,
-            learner=plain.name,
-            rows=len(split.everything),
-            held_out=len(judging),
-            trusted=trusted,
-            corrected=corrected,
-            noise_rate=noise_rate,
-            left_out=sorted(evidence.left_out),
-        ),
+        verification=verification,
     )
 
 

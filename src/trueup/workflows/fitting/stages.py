@@ -20,6 +20,7 @@ from trueup.workflows.fitting.remedies import Candidate, shape_targets
 from trueup.workflows.fitting.split import Split
 from trueup.workflows.model import Model
 from trueup.workflows.novelty import Lookout
+from trueup.workflows.strata import Strata
 
 
 @dataclass(frozen=True)
@@ -100,13 +101,17 @@ class Groundwork:
         """
         dataset, split = self.evidence.dataset, self.split
         sharpness = fit_sharpness(logits, self.emission)
+        probs = softmax(logits * sharpness)
         return Model(
             classes=dataset.labels.classes,
             featuriser=split.features.featuriser,
             classifier=classifier,
             offsets=np.zeros(self.task.classes, np.float32) if offsets is None else offsets,
             sharpness=sharpness,
-            set_thresholds=set_thresholds(softmax(logits * sharpness), self.truth),
+            set_thresholds=set_thresholds(probs, self.truth),
+            strata=Strata.fit(
+                probs, self.truth, dataset, split.features.dataset.groups, split.judging
+            ),
             novelty=self.lookout,
             source=dataset.name,
             verification=self.verification,

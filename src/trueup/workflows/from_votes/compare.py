@@ -14,7 +14,7 @@ from trueup.numerics.likelihood import soft_loss, softmax
 from trueup.numerics.metrics import paired_scores
 from trueup.progress import progress_bar
 from trueup.report.verification import VoteVerification, trials_of
-from trueup.uncertainty import fit_sharpness, set_thresholds
+from trueup.uncertainty import class_thresholds, fit_sharpness, set_thresholds
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.fitting.catalogue import METHODS, VOTE_METHODS
 from trueup.workflows.fitting.classifiers import logits_of
@@ -23,6 +23,7 @@ from trueup.workflows.from_votes.recipes import AGGREGATORS, Recipes
 from trueup.workflows.from_votes.trainers import LinearTrainer, TreeTrainer
 from trueup.workflows.model import Model
 from trueup.workflows.novelty import Lookout
+from trueup.workflows.strata import Strata
 
 _FOLDS = 5
 _MOST_HELD_OUT = 5_000
@@ -115,6 +116,7 @@ def fit_pool(pool: Pool, evidence: Evidence, methods: list[str] | None, metric: 
         offsets=(best.offsets / best.sharpness).astype(np.float32),
         sharpness=best.sharpness,
         set_thresholds=set_thresholds(best.probs, truth),
+        strata=Strata(class_thresholds(best.probs, truth)),
         novelty=Lookout.fit(pool.features, predicted, halves, seed),
         source=evidence.dataset.name,
         verification=verification,

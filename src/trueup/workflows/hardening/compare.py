@@ -19,7 +19,7 @@ from trueup.numerics.metrics import paired_scores
 from trueup.report.verification import RobustVerification, trials_of
 from trueup.robustness.certificates import certify
 from trueup.robustness.evaluation import evaluate
-from trueup.uncertainty import fit_sharpness, set_thresholds
+from trueup.uncertainty import class_thresholds, fit_sharpness, set_thresholds
 from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.fitting.beliefs import beliefs_from
@@ -31,6 +31,7 @@ from trueup.workflows.hardening.arena import Arena, make_arena
 from trueup.workflows.hardening.learner import train_network
 from trueup.workflows.model import Model
 from trueup.workflows.novelty import Lookout
+from trueup.workflows.strata import Strata
 
 _MOST_PICKING = 300
 _PICKING_SHARE = 10
@@ -118,6 +119,7 @@ def fit_defended(
         offsets=np.zeros(classes, np.float32),
         sharpness=sharpness,
         set_thresholds=set_thresholds(softmax(logits * sharpness), truth),
+        strata=Strata(class_thresholds(softmax(logits * sharpness), truth)),
         novelty=Lookout.fit(features, believed, (training, judging), seed, classifier),
         source=dataset.name,
         verification=RobustVerification(

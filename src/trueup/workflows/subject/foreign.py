@@ -86,11 +86,13 @@ def _adapt(model: Any, arrange: Arrangement, classes: list[Any], sample: Any) ->
 
 
 def _arranged(inner: Predictor, arrange: Arrangement) -> Predictor:
-    decide = inner.decide
+    decide, stated = inner.decide, inner.stated
     return Predictor(
         lambda batch: inner.logits(arrange(batch)),
         inner.classes,
         (lambda batch: decide(arrange(batch))) if decide else None,
+        stated=(lambda batch: stated(arrange(batch))) if stated else None,
+        has_probabilities=inner.has_probabilities,
     )
 
 
