@@ -11,7 +11,10 @@ from trueup.errors import InputError
 from trueup.numerics.arrays import Floats
 from trueup.numerics.two_sample import checked_samples
 
-_EVENNESS = 0.1  # of the mean variance, added to each column's so that a quiet one stays quiet
+WIDE = 32
+"""Rows of at least this many numbers are taken for embeddings, whose columns share a unit."""
+
+_EVENNESS = 0.1  # of the usual variance, added to each column's so that a quiet one stays quiet
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,16 @@ def moments(points: Floats, weights: Floats | None = None) -> tuple[Floats, Floa
     """Each column's mean, and a spread that is never zero."""
     mean = np.average(points, axis=0, weights=weights)
     variance = np.average((points - mean) ** 2, axis=0, weights=weights)
-    return mean, np.sqrt(variance + (_EVENNESS * variance.mean() or 1))
+    if len(variance) >= WIDE:
+        variance += _EVENNESS * variance.clip(max=np.quantile(variance, 0.9)).mean()
+    return mean, np.sqrt(np.where(variance > 1e-12 * mean**2, variance, 1))
+
+
+def main_axes(centred: Floats, most: int) -> Floats:
+    """The (dimensions, axes) directions of greatest variance."""
+    if len(centred) < centred.shape[1]:
+        return np.linalg.svd(centred, full_matrices=False).Vh[:most].T
+    return np.linalg.eigh(centred.T @ centred).eigenvectors[:, -most:]
 
 
 def _covariance_power(points: Floats, power: float, ridge: float) -> Floats:

@@ -23,7 +23,7 @@ ShiftKind = Literal["none", "label", "covariate", "domain"]
 _ROWS_PER_CLASS = 100  # that the sample should hold of each class that has so many
 _LEAST_MOVED = 0.05  # of rows, between classes
 _LEAST_FACTOR = 2.0  # or the change in one class's share
-_UNEXPLAINED = 1 / 3  # of the distance that class shares explain, which may be left over
+_UNEXPLAINED = 0.4  # of the distance that class shares explain, which may be left over
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Diagnosis:
 
     @property
     def estimated_accuracy(self) -> float:
-        """On the new rows. Under a ``domain`` shift it is rough, and tends to be too high."""
+        """On the new rows. Under a ``domain`` shift it is a guess, and tends to be too high."""
         return self.estimate(self.source_probs, self.target_probs)
 
     def estimate(self, source_probs: Floats, target_probs: Floats) -> float:

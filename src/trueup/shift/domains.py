@@ -81,6 +81,14 @@ class Separation:
         return self.overlap >= _LEAST_OVERLAP
 
     @property
+    def contained(self) -> bool:
+        """Whether the new rows could be a selection of old ones.
+
+        Then old rows are at least a fifth as common even among the least familiar new ones.
+        """
+        return bool(np.mean(self.source >= np.quantile(self.target, 0.75)) >= 0.25 / 5)
+
+    @property
     def weights(self) -> Floats:
         """The density ratio of each old row, capped at 20 and scaled to a mean of 1."""
         weights = np.exp(self.source.clip(-30, np.log(_FARTHEST)))

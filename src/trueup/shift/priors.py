@@ -131,6 +131,8 @@ def invariance_floor(source_priors: ArrayLike, target_priors: ArrayLike) -> floa
     0.2655
     """
     old, new = _checked_priors(source_priors), _checked_priors(target_priors)
+    if old.shape != new.shape:
+        raise InputError("The two sets of priors must be of the same classes.")
     return 0.0 if np.allclose(old, new) else float(jensenshannon(old, new, base=2) ** 2 / 2)
 
 

@@ -21,6 +21,7 @@ from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.duplicates import identical_rows
 from trueup.numerics.two_sample import checked_samples
 
+_MOST_COPIES = 20
 _RECENT = 0.9  # new dates whose median is past this share of the old ones have just moved on
 
 
@@ -45,8 +46,8 @@ class Sample:
 class Pool:
     """Both samples under one encoding, the source above the target.
 
-    A table's encoding is fitted on both. One that was fitted on the source would itself set the
-    source apart, by knowing every one of its words and categories.
+    Words and categories are learnt from both: knowing all those of the source, and only those,
+    would itself set it apart. Numbers keep the scale of the source.
     """
 
     points: Floats
@@ -59,11 +60,16 @@ class Pool:
         if source.points is not None and target.points is not None:
             return cls(np.concatenate([source.points, target.points]), len(source))
         pairs = list(zip(source.columns, target.columns, strict=True))
+        pairs = [pair for pair in pairs if not moved_on(*pair)] or pairs
         columns = [
             replace(new, values=pd.concat([old.values, new.values], ignore_index=True))
-            for old, new in [pair for pair in pairs if not moved_on(*pair)] or pairs
+            for old, new in pairs
         ]
-        table = TableEncoder.fit(columns).encode(columns)
+        learnt = [
+            both if both.kind in (Kind.CATEGORY, Kind.TEXT) else old
+            for (old, _), both in zip(pairs, columns, strict=True)
+        ]
+        table = TableEncoder.fit(learnt).encode(columns)
         return cls(table.points, len(source), table)
 
     @property
@@ -73,8 +79,13 @@ class Pool:
 
     @cached_property
     def copies(self) -> Ints:
-        """For each row, the first row with the same values."""
-        return identical_rows(self.points)
+        """For each row, the first row with the same values, unless these are common.
+
+        How often a common row occurs is itself evidence, so its copies count one by one.
+        """
+        first = identical_rows(self.points)
+        most = min(_MOST_COPIES, np.bincount(self.sides).min() // 5)
+        return np.where(np.bincount(first)[first] > most, np.arange(len(first)), first)
 
 
 def moved_on(old: Column, new: Column) -> bool:
@@ -95,7 +106,7 @@ def paired(source: Any, target: Any) -> tuple[Sample, Sample]:
         raise InputError("Pass the old and the new rows alike: as two frames, or as two arrays.")
     if not is_frame(source):
         first, second = checked_samples(source, target)
-        scaler = VectorScaler.fit(np.concatenate([first, second]))
+        scaler = VectorScaler.fit(first)
         return Sample(scaler.encode(first)), Sample(scaler.encode(second))
     old = read_dataset(source, UNLABELLED)
     kinds = {c.name: str(c.order or c.kind) for c in old.columns if c.is_feature}

@@ -15,20 +15,17 @@ from trueup.errors import InputError
 from trueup.numerics.arrays import Floats, sample_rows
 from trueup.numerics.likelihood import softmax
 from trueup.numerics.two_sample import checked_samples
-from trueup.shift.alignment import moments
+from trueup.shift.alignment import WIDE, main_axes, moments
+from trueup.shift.mixture import fit_mixture, settled
 from trueup.shift.samples import checked_labels
-
-WIDE = 32
-"""Rows of at least this many numbers are taken for embeddings, whose length says little."""
 
 _AXES = 128
 _AXES_ROWS = 20_000
 _RIDGE = 1.0  # in units of the mean variance
 _ROUNDS = 5
 _SHARPNESS = 2.0  # of the labels that one round gives the next, per standard deviation of score
-_MIXTURE_STEPS = 50
 _BALANCING_STEPS = 30
-_TRUST = 1.0  # in the shares that an unadapted model predicts, against the mixture's own
+_CLEARLY_LIKELIER = 0.05  # nats a row, to overrule the shares that an unadapted model predicts
 
 
 @dataclass(frozen=True)
@@ -41,12 +38,14 @@ class Transfer:
         shares: The estimated class shares of the new rows.
         clustering: How much better the old classes, once moved, describe the new rows than one
             Gaussian does, in nats a row. Near 0, nothing shows that the classes have moved.
+        accuracy: That of its simple classifier on the old rows.
     """
 
     classes: np.ndarray
     probs: Floats
     shares: Floats
     clustering: float
+    accuracy: float
 
     @property
     def labels(self) -> np.ndarray:
@@ -76,10 +75,16 @@ def self_train(source: Any, labels: Any, target: Any) -> Transfer:
     ours, theirs = _on_shared_axes(_normalised(old, wide), _normalised(new, wide), len(classes))
 
     weights, scores = _ridge(ours, known)
-    probs, clustering = _fit_mixture(scores, known, theirs @ weights, _as_is(old, known, new, wide))
+    guided, unguided = (
+        fit_mixture(scores, known, theirs @ weights, guess)
+        for guess in (_as_is(old, known, new, wide), known.mean(axis=0))
+    )
+    probs, clustering = unguided if unguided[1] > guided[1] + _CLEARLY_LIKELIER else guided
     shares = (probs.sum(axis=0) + 0.5) / (len(probs) + len(classes) / 2)
-    probs = _refined(ours, known, theirs, shares) if wide else probs
-    return Transfer(classes, probs.astype(np.float32), shares, clustering)
+    probs = _refined(ours, known, theirs, shares) if wide else settled(theirs, probs)
+    refound = scores + known.mean(axis=0) if wide else settled(ours, known, steps=1)
+    accuracy = float(np.mean(refound.argmax(axis=1) == codes))
+    return Transfer(classes, probs.astype(np.float32), shares, clustering, accuracy)
 
 
 def _unit(points: Floats) -> Floats:
@@ -99,7 +104,7 @@ def _normalised(points: Floats, wide: bool) -> Floats:
 def _on_shared_axes(old: Floats, new: Floats, classes: int) -> tuple[Floats, Floats]:
     """Both on the main axes of the two together."""
     pooled = np.concatenate([part[sample_rows(len(part), _AXES_ROWS)] for part in (old, new)])
-    axes = np.linalg.eigh(pooled.T @ pooled).eigenvectors[:, -max(_AXES, 2 * classes) :]
+    axes = main_axes(pooled, max(_AXES, 2 * classes))
     return old @ axes, new @ axes
 
 
@@ -131,45 +136,6 @@ def _as_is(old: Floats, known: Floats, new: Floats, wide: bool) -> Floats:
     scores = (theirs - ours.mean(axis=0)) @ _ridge(ours - ours.mean(axis=0), known)[0]
     counts = np.bincount((scores + known.mean(axis=0)).argmax(axis=1), minlength=known.shape[1])
     return (counts + 1) / (counts + 1).sum()
-
-
-def _fit_mixture(old: Floats, known: Floats, new: Floats, guess: Floats) -> tuple[Floats, float]:
-    """Fit the old classes to the new rows' scores as Gaussians, moved and scaled together.
-
-    The shares are drawn towards ``guess``, which counts only where the clusters are vague.
-    Returns the rows' memberships, and the gain in log-likelihood over one Gaussian.
-    """
-    shares = known.mean(axis=0)
-    means = known.T @ old / known.sum(axis=0)[:, None]
-    # Whiten the scores, and drop the directions in which they do not vary.
-    values, axes = np.linalg.eigh(old.T @ old / len(old) + new.T @ new / len(new))
-    kept = (values > 1e-4 * values.max()) & (np.ptp(new @ axes, axis=0) > 1e-6)
-    if not kept.any():
-        return np.tile(guess, (len(new), 1)), 0.0
-    axes = axes[:, kept] / np.sqrt(values[kept])
-    old, means, new = old @ axes, (means - shares @ means) @ axes, (new - new.mean(axis=0)) @ axes
-    rows, width = new.shape
-    spread = old - old.mean(axis=0) - known @ means
-    total, scale = new.T @ new / rows, new.std() / old.std()
-    prior = scale**2 * (spread.T @ spread / len(old)) + 1e-6 * np.eye(width)
-    within, centres = prior, scale * means
-    for _ in range(_MIXTURE_STEPS):
-        precision = np.linalg.inv(within)
-        pulls = centres @ precision
-        logits = new @ pulls.T - np.einsum("ij,ij->i", pulls, centres) / 2 + np.log(shares)
-        probs = softmax(logits)
-        found, sums = probs.mean(axis=0), probs.T @ new / rows
-        shares, means = (found + _TRUST * guess) / (1 + _TRUST), means - found @ means
-        stretch = np.vdot(sums @ precision, means) / (
-            found @ ((means @ precision) * means).sum(1) + 1e-12
-        )
-        centres = max(stretch, 0) * means
-        scatter = total - sums.T @ centres - centres.T @ sums + (centres.T * found) @ centres
-        within = (rows * scatter + width * prior) / (rows + width)
-    fit = np.mean(logits.max(axis=1) - np.log(probs.max(axis=1)))
-    fit += found @ np.log((found + 1e-12) / shares)  # as if the shares had been free
-    ratio = precision @ (rows * total + width * prior) / (rows + width)
-    return probs, float(fit + (np.linalg.slogdet(ratio)[1] - np.trace(ratio) + width) / 2)
 
 
 def _refined(old: Floats, known: Floats, new: Floats, shares: Floats) -> Floats:

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trueup.numerics.arrays import Floats
 from trueup.shift import NoOverlapError
+from trueup.shift.alignment import WIDE
 from trueup.shift.detection import ENOUGH_ROWS
-from trueup.shift.self_training import WIDE
 from trueup.workflows.adapting.remedies import REMEDIES
 from trueup.workflows.adapting.situation import Adapted, Situation
 
-_LEAST_CLUSTERING = {True: 0.0, False: 0.25}  # for wide rows, and for narrow ones
-_FAR = 0.3  # the distance from which embeddings that overlap may still be another domain
+_LEAST_CLUSTERING = {True: 0.02, False: 0.15}  # for wide rows, and for narrow ones
 _ALONE = "so the model is left as it was."
 
 
@@ -40,14 +38,16 @@ def choose(situation: Situation) -> Choice:
         return Choice(
             "'em' corrected it for the new class shares.", "em", REMEDIES["em"](situation)
         )
-    if found.kind == "domain":
-        if not _classes_moved(situation):
-            return Choice(
-                "Importance weights are refused, since no old rows can stand for the new ones, and "
-                f"nothing shows that the classes have moved together, {_ALONE} Label some new rows."
-            )
-        return _self_training(situation)
-    return _for_covariate_shift(situation)
+    if not found.shift.separation.contained and _classes_moved(situation):
+        reason = "'self-training' moved the classes to the clusters of the new rows."
+        return Choice(reason, "self-training", REMEDIES["self-training"](situation))
+    try:
+        return _weighted_if_better(situation)
+    except NoOverlapError:
+        return Choice(
+            "Importance weights are refused, since no old rows can stand for the new ones, and "
+            f"nothing shows that the classes have moved together, {_ALONE} Label some new rows."
+        )
 
 
 def choose_among(situation: Situation, names: list[str]) -> Choice:
@@ -62,31 +62,19 @@ def choose_among(situation: Situation, names: list[str]) -> Choice:
     return Choice(reason, best, made[best])
 
 
-def _for_covariate_shift(situation: Situation) -> Choice:
-    """Judge remedies on the held-out rows, weighted to stand for the new ones."""
-    try:
-        weighted = REMEDIES["importance"](situation)
-    except NoOverlapError:  # all rows can show what the sample of the diagnosis left in doubt
-        return Choice(f"Importance weights are refused, for lack of overlap, {_ALONE}")
-    weights, far = weighted.weights, situation.diagnosis.shift.distance >= _FAR
-    assert weights is not None
-    if far and situation.new_points.shape[1] >= WIDE and _classes_moved(situation):
-        # Its gain lies where old rows are thin, so they can only show that it does no harm.
-        choice = _self_training(situation)
-        assert choice.adapted is not None
-        gain, error = _gain(situation, choice.adapted, weights)
-        if gain >= -error:
-            return choice
-    gain, error = _gain(situation, weighted, weights)
-    if gain > error:
-        reason = f"'importance' weights gained {100 * gain:.1f} points on weighted held-out rows."
-        return Choice(reason, "importance", weighted)
-    return Choice(f"Importance weights did not clearly help on weighted held-out rows, {_ALONE}")
-
-
-def _self_training(situation: Situation) -> Choice:
-    reason = "'self-training' moved the classes to the clusters of the new rows."
-    return Choice(reason, "self-training", REMEDIES["self-training"](situation))
+def _weighted_if_better(situation: Situation) -> Choice:
+    """Judge importance weights on the held-out rows, weighted to stand for the new ones."""
+    if situation.diagnosis.kind == "domain":
+        raise NoOverlapError(situation.diagnosis.shift.separation.overlap)
+    weighted, truth = REMEDIES["importance"](situation), situation.groundwork.truth
+    assert weighted.weights is not None
+    rows, shares = np.arange(len(truth)), weighted.weights / weighted.weights.sum()
+    ours, plain = (truth[rows, a.logits.argmax(axis=1)] for a in (weighted, situation.plain))
+    gain = float(shares @ (ours - plain))
+    if gain <= 2 * np.linalg.norm(shares * (ours - plain - gain)):  # standard errors
+        return Choice(f"Importance weights did not clearly help on held-out rows, {_ALONE}")
+    reason = f"'importance' weights gained {100 * gain:.1f} points on weighted held-out rows."
+    return Choice(reason, "importance", weighted)
 
 
 def _classes_moved(situation: Situation) -> bool:
@@ -99,12 +87,3 @@ def _classes_moved(situation: Situation) -> bool:
     if table is not None and (table.categorical or not wide):
         return False
     return situation.transfer.clustering > _LEAST_CLUSTERING[wide]
-
-
-def _gain(situation: Situation, adapted: Adapted, weights: Floats) -> tuple[float, float]:
-    """Over the plain model on the weighted judging rows, with its standard error."""
-    truth, rows = situation.groundwork.truth, np.arange(len(weights))
-    ours, plain = (truth[rows, a.logits.argmax(axis=1)] for a in (adapted, situation.plain))
-    shares = weights / weights.sum()
-    gain = float(shares @ (ours - plain))
-    return gain, float(np.linalg.norm(shares * (ours - plain - gain)))

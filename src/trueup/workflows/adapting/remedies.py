@@ -11,7 +11,8 @@ import numpy as np
 from trueup import shift
 from trueup.models.linear import Dense
 from trueup.numerics.arrays import Floats, Ints, sample_rows
-from trueup.numerics.likelihood import weighted_loss
+from trueup.numerics.likelihood import softmax, weighted_loss
+from trueup.shift.alignment import moments
 from trueup.workflows.adapting.catalogue import ADAPTATIONS
 from trueup.workflows.adapting.situation import Adapted, Situation
 from trueup.workflows.fitting.classifiers import logits_of
@@ -75,10 +76,26 @@ def _self_trained(situation: Situation) -> Adapted:
     old = split.features.points[split.everything]
     alignment = shift.match_moments(old, situation.new_points, weights=ratios[labels])
     some = sample_rows(len(transfer.probs), _MOST_GUESSED, situation.groundwork.task.seed)
-    guesses = np.eye(situation.groundwork.task.classes, dtype=np.float32)[transfer.labels[some]]
+    guesses = np.eye(situation.groundwork.task.classes, dtype=np.float32)[_guess(situation)[some]]
     return _train_moved(
         situation, alignment(split.features.points), (situation.new_points[some], guesses)
     )
+
+
+def _guess(situation: Situation) -> Ints:
+    """Blend the transferred labels with the unadapted model's, each by what the other may lose.
+
+    The transfer's classifier is simple, and loses by that. The model loses by the shift.
+    """
+    found, transfer = situation.diagnosis, situation.transfer
+    moved = situation.by_class(transfer.probs, transfer.classes, 0)
+    unmoved = softmax(situation.new_logits(situation.plain) * situation.groundwork.model.sharpness)
+    handicap = max(found.source_accuracy - transfer.accuracy, 0)
+    # A model that is confidently wrong shows it by the class shares that it predicts.
+    skew = np.abs(moved.mean(axis=0) - unmoved.mean(axis=0)).sum() / 2
+    kept = shift.atc_accuracy(found.source_probs, found.labels, found.target_probs)
+    loss = max(found.source_accuracy - kept, skew / 4, 1e-3)
+    return (loss * moved + handicap * unmoved).argmax(axis=1)
 
 
 def _train_moved(
@@ -89,14 +106,17 @@ def _train_moved(
     task, judging = groundwork.task, groundwork.split.judging
     more, guesses = guessed or (points[:0], groundwork.truth[:0])
     added = len(points) + np.arange(len(more))
-    features = replace(task.features, points=np.concatenate([points, more]), table=None)
+    # The scale that suited the old rows may let a few columns of the new ones drown the rest.
+    spread = moments(situation.new_points)[1].astype(np.float32)
+    features = replace(task.features, points=np.concatenate([points, more]) / spread, table=None)
     tuning = np.append(task.tuning, added % 5 == 0)
     learner = LinearLearner(Task(features, tuning, task.classes, task.seed), weighted_loss)
 
     def fit(rows: Ints, targets: Floats) -> Dense:
         # The new rows are what the model is for, so the old ones together never outweigh them.
         share = min(1.0, len(more) / len(rows)) if len(more) else 1.0
-        return learner.fit(np.append(rows, added), np.concatenate([share * targets, guesses]))
+        head = learner.fit(np.append(rows, added), np.concatenate([share * targets, guesses]))
+        return Dense([head.weights[0] / spread[:, None]], head.biases)
 
     logits = fit(*groundwork.targets()).logits(points[judging]) + groundwork.offsets
     return Adapted(fit(*groundwork.targets(final=True)), groundwork.offsets, logits)

@@ -33,6 +33,6 @@ def describe(shift: Shift, found: Diagnosis | None, dataset: Dataset) -> str:
     if shift.separation.overlaps:
         return f"Covariate shift ({size}): the new rows differ from the data{columns}."
     return (
-        f"The new rows are another domain ({size}): only {percent(shift.separation.overlap)} of "
+        f"The new rows are another domain ({size}): {percent(shift.separation.overlap)} of "
         f"them overlap the data{columns.replace(', most', ', and they differ most')}."
     )

@@ -62,7 +62,7 @@ class Cost:
         """The figures, where there is a shift or a surprise to explain."""
         if not (found.shift.matters or self.surprising):
             return []
-        rough = "; so far from the data, that is likely too high" * (found.kind == "domain")
+        rough = ", but so far from the data no estimate can be trusted" * (found.kind == "domain")
         sentences = [
             f"{self.model.capitalize()} scores {self.before.mean():.1%} on the data and an "
             f"estimated {self.estimate:.1%} on the new rows{rough}."

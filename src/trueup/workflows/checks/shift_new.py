@@ -21,7 +21,7 @@ from trueup.workflows.checks.shift_exhibits import exhibits_of
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.examples import shorten
 
-_LEAST_EMPTIED = 0.02
+_LEAST_SHARE = 0.02  # of the new rows, that are empty or of an unknown class
 
 _REMEDIES = {
     "label": "Run fit with --new: it corrects the model for the new class shares.",
@@ -62,7 +62,7 @@ def judge_new(evidence: Evidence) -> CheckResult:
         actions.append(_REMEDIES[kind])
     if found and cost:
         sentences += cost.sentences(found)
-        actions += _warnings(found, cost)
+        actions += _warnings(found, cost, evidence)
     if emptied := _emptied(evidence):
         sentences.append(emptied)
         actions.append("Find out why so many new rows are empty or unreadable.")
@@ -88,7 +88,7 @@ def _more_rows() -> str:
     return f"Give at least {ENOUGH_ROWS} rows of each set; a thousand or more is better."
 
 
-def _warnings(found: Diagnosis, cost: Cost) -> list[str]:
+def _warnings(found: Diagnosis, cost: Cost, evidence: Evidence) -> list[str]:
     warnings = []
     floor = invariance_floor(found.source_priors, found.target_priors)
     if found.shift.matters and floor >= HARMFUL_FLOOR:
@@ -97,7 +97,11 @@ def _warnings(found: Diagnosis, cost: Cost) -> list[str]:
             f"Avoid DANN and CORAL: the class shares {have} changed, so features that hide the "
             f"domain force the errors on old and new rows to sum to at least {percent(floor)}."
         )
-    if cost.surprising:
+    known = len(evidence.dataset.labels.classes)
+    if evidence.new.labels.counts[known:].sum() >= _LEAST_SHARE * len(evidence.new):
+        unseen = listed(map(shorten, evidence.new.labels.classes[known:]))
+        warnings.append(f"The new rows have classes that the data lacks: {unseen}. Train on them.")
+    elif cost.surprising:
         warnings.append(
             "The labels of the new rows show a loss that their features do not explain, so the "
             "rule or the way of labelling has changed. Train on the new labels."
@@ -109,7 +113,7 @@ def _emptied(evidence: Evidence) -> str | None:
     """Empty texts and broken images are never compared, so their number is."""
     counts = [np.bincount(usable, minlength=2) for usable in (evidence.usable, evidence.new_usable)]
     before, after = (each[0] / each.sum() for each in counts)
-    if after - before < _LEAST_EMPTIED or compare_counts(*counts)[1] >= LEVEL:
+    if after - before < _LEAST_SHARE or compare_counts(*counts)[1] >= LEVEL:
         return None
     return f"{percent(after)} of the new rows have no content, against {percent(before)} before."
 
