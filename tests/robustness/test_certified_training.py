@@ -14,8 +14,10 @@ from trueup.robustness import evaluate
 from trueup.robustness.certificates import (
     CertifiedTraining,
     SemidefiniteTraining,
+    Sparsity,
     UnsupportedLayerError,
     certify,
+    interval_init,
 )
 from trueup.robustness.certificates.semidefinite import (
     dual_point,
@@ -219,3 +221,23 @@ def test_layers_round_the_activation_are_multiplied_out():
     assert torch.allclose(second, net[5].weight @ net[4].weight, atol=1e-6)
     with pytest.raises(UnsupportedLayerError, match="Convolution"):
         two_layers(trace(nn.Sequential(nn.Conv1d(2, 2, 1), net), x), x)
+
+
+def test_interval_init_keeps_an_interval_as_wide_through_a_layer_and_its_relu():
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv2d(8, 64, 3), nn.Linear(400, 300), nn.Linear(300, 2))
+    last = net[2].weight.clone()
+    interval_init(net)
+    for layer in net[:2]:  # a ReLU then halves the width, on average
+        assert layer.weight.abs().flatten(1).sum(dim=1).mean().item() == pytest.approx(2, rel=0.05)
+    assert net[2].weight.equal(last)
+
+
+def test_sparsity_adds_the_norm_of_the_weights_to_the_loss():
+    data, net = tempting(64), network()
+    norm = sum(p.abs().sum().item() for name, p in net.named_parameters() if "weight" in name)
+    plain, sparse = (
+        train(copy.deepcopy(net), data, methods, epochs=1).losses[0]
+        for methods in ([], [Sparsity(0.01)])
+    )
+    assert sparse - plain == pytest.approx(0.01 * norm, rel=1e-4)

@@ -121,3 +121,14 @@ def test_the_audit_passes_like_rows_and_notices_one_stray():
     assert sum("--new" in action for action in actions) <= 1
     stray = check(np.vstack([blobs(random, 200)[0], np.full(12, 20)]))
     assert (stray.status, stray.metrics["new_rows"]["most_foreign"][0]) == ("warn", 200)
+
+
+def test_rows_that_come_in_runs_of_one_writer_do_not_inflate_false_alarms():
+    random = np.random.default_rng(0)
+
+    def runs(writers):
+        styles, labels = (np.repeat(part, 4, axis=0) for part in blobs(random, writers))
+        return styles + 0.6 * random.normal(size=styles.shape), labels
+
+    model = trueup.fit(*runs(400), method="plain")
+    assert model.assess(runs(400)[0])["ood"].mean() < 0.09

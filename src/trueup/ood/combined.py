@@ -19,6 +19,7 @@ from trueup.ood.outputs import Outputs, Score
 _FOLDS = 4
 _TRIAL_ROWS, _TRIAL_REFERENCE = 300, 4_000
 _LEAST_WEIGHT = 0.1
+_SOFTNESS, _EXTREME = 2.0, 3.0
 _MOST_ASIDE = 500
 
 
@@ -39,8 +40,10 @@ class Pool:
         )
 
     def __call__(self, scores: Floats) -> Floats:
-        """One score for each row."""
-        return logsumexp((scores - self.means) / self.spreads, axis=1, b=self.weights)
+        """One score for each row. An extreme part counts triple, to outweigh calm ones."""
+        standard = (scores - self.means) / self.spreads
+        standard += 2 * (standard - _EXTREME).clip(min=0)
+        return _SOFTNESS * logsumexp(standard / _SOFTNESS, axis=1, b=self.weights)
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,16 @@ class Combination:
 
     @classmethod
     def fit(
-        cls, neighbourhood: Neighbourhood, held_out: Outputs, labels: Ints
+        cls,
+        neighbourhood: Neighbourhood,
+        held_out: Outputs,
+        labels: Ints,
+        places: Ints | None = None,
     ) -> tuple[Combination, Floats]:
         """Scale and weigh the parts on rows that the neighbourhood lacks; also score those rows."""
         if held_out.widths[1] < cls.FEWEST_CLASSES:
             held_out = Outputs(held_out.features)
-        parts = _parts(neighbourhood, held_out)
+        parts = _parts(neighbourhood, held_out, places)
         skill = _skill(neighbourhood, held_out, labels) if parts.shape[1] > 2 else np.ones(2)
         pool = Pool.fit(parts, ((skill / skill.max()) ** 3).clip(min=_LEAST_WEIGHT))
         return cls(neighbourhood, pool), pool(parts)
@@ -101,8 +108,8 @@ class Combined(Score):
         return self._combination(outputs)
 
 
-def _parts(neighbourhood: Neighbourhood, outputs: Outputs) -> Floats:
-    local = neighbourhood.scores(outputs.features)
+def _parts(neighbourhood: Neighbourhood, outputs: Outputs, places: Ints | None = None) -> Floats:
+    local = neighbourhood.scores(outputs.features, places)
     return np.column_stack([local, doubt(outputs.logits)]) if outputs.widths[1] else local
 
 

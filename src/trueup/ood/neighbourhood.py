@@ -10,10 +10,11 @@ import numpy as np
 from trueup.numerics.arrays import Flags, Floats, Ints, row_chunks, sample_rows
 from trueup.numerics.neighbours import nearest_rows
 
-_MOST_ROWS = 20_000
+MOST_ROWS = 20_000
 _NEIGHBOURS = 32
 _WIDTH_AT, _WIDTH_SAMPLE = 10, 200
 _RIDGE = 0.1
+_MOST_ADJACENT, _ROWS_PER_ADJACENT = 5, 12
 _JITTER = 0.01
 
 
@@ -36,7 +37,7 @@ class Neighbourhood:
     @classmethod
     def fit(cls, points: Floats, labels: Ints, seed: int = 0) -> Neighbourhood:
         """Keep up to 20,000 rows."""
-        kept = sample_rows(len(points), _MOST_ROWS, seed)
+        kept = sample_rows(len(points), MOST_ROWS, seed)
         centre = points[kept].mean(axis=0)
         reference = (points[kept] - centre).astype(np.float32, copy=False)
         probes = reference[sample_rows(len(kept), _WIDTH_SAMPLE, seed)]
@@ -56,10 +57,14 @@ class Neighbourhood:
         """With only some of its rows."""
         return replace(self, reference=self.reference[rows], labels=self.labels[rows])
 
-    def scores(self, points: Floats) -> Floats:
-        """(rows, 2): each row's :func:`_remoteness` and :func:`_dissent`."""
+    def scores(self, points: Floats, places: Ints | None = None) -> Floats:
+        """(rows, 2): each row's :func:`_remoteness` and :func:`_dissent`.
+
+        For held-out rows, ``places`` says where each stood among the reference rows. Those beside
+        it are passed over: they often share its writer or session, which a new row would not.
+        """
         points = ((points - self.centre) / self.width).astype(np.float32, copy=False)
-        near = nearest_rows(points, self._rows, _NEIGHBOURS)[0]
+        near = self._nearest(points, places)
         scores = np.empty((len(points), 2))
         for rows in row_chunks(len(points), near.shape[1] * max(points.shape[1], near.shape[1])):
             offsets = self._rows[near[rows]]
@@ -68,6 +73,16 @@ class Neighbourhood:
             scores[rows, 0] = _remoteness(gram)
             scores[rows, 1] = _dissent(gram, self.labels[near[rows]])
         return scores
+
+    def _nearest(self, points: Floats, places: Ints | None) -> Ints:
+        if places is None:
+            return nearest_rows(points, self._rows, _NEIGHBOURS)[0]
+        class_size = np.median(np.unique(self.labels, return_counts=True)[1])
+        reach = min(int(class_size) // _ROWS_PER_ADJACENT, _MOST_ADJACENT)
+        near = nearest_rows(points, self._rows, _NEIGHBOURS + 2 * reach)[0]
+        adjacent = np.abs(near + 0.5 - places[:, None]) < reach
+        order = np.argsort(adjacent, axis=1, kind="stable")[:, :_NEIGHBOURS]
+        return np.take_along_axis(near, order, axis=1)
 
     @cached_property
     def _rows(self) -> Floats:

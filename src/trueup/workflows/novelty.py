@@ -12,7 +12,7 @@ from trueup.numerics.arrays import Floats, Ints, sample_rows
 from trueup.numerics.neighbours import kth_distance
 from trueup.ood.combined import Combination, Pool
 from trueup.ood.logit_scores import energy
-from trueup.ood.neighbourhood import Neighbourhood
+from trueup.ood.neighbourhood import MOST_ROWS, Neighbourhood
 from trueup.ood.outputs import Outputs
 from trueup.workflows.features import Encoded
 from trueup.workflows.fitting.classifiers import Classifier, logits_of
@@ -64,7 +64,8 @@ class Lookout:
         ``labels`` has every row's class number. Without a ``judge`` of those first rows alone, a
         linear head is trained.
         """
-        training, held_out = rows[0], calibrating(rows[1], seed)
+        training = rows[0][sample_rows(len(rows[0]), MOST_ROWS, seed)]
+        held_out = calibrating(rows[1], seed)
         classes, logits = int(max(labels[some].max() for some in rows)) + 1, None
         if classes < Combination.FEWEST_CLASSES:
             judge = None
@@ -75,6 +76,7 @@ class Lookout:
             Neighbourhood.fit(encoded.points[training], labels[training], seed),
             Outputs(encoded.points[held_out], logits),
             labels[held_out],
+            places=np.searchsorted(training, held_out),
         )
         return cls(combination, judge, scores)
 
