@@ -53,6 +53,12 @@ def test_an_error_too_small_to_matter_passes():
     assert (result.status, result.metrics["p_value"] < 0.001) == ("pass", True)
 
 
+def test_an_accurate_model_that_hides_its_few_errors_is_overconfident():
+    labels = np.arange(5000) % 2
+    odds = np.where(labels ^ (np.arange(5000) < 125), 9.0, -9.0)
+    assert "overconfident" in of_odds(pd.DataFrame({"y": labels}), odds).summary
+
+
 def test_one_miscalibrated_group_is_found():
     frame, odds = outcomes(6000)
     frame["site"] = np.where(np.arange(6000) % 10, "north", "south")

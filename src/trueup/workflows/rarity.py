@@ -127,8 +127,11 @@ def _describe(dataset: Dataset, weights: Floats, effective: float) -> CheckResul
         f"DB-VAE would draw the rarest of {count(rows, 'row')} {weights[ranked].max():.1f} times "
         f"an epoch, and the commonest {weights[ranked].min():.2f} times. The draws are worth "
         f"{effective:,.0f} equal rows ({percent(effective / rows)}). This ranks the rows and tests "
-        "nothing. If the rarest are a real kind, collect more or use fit --method db-vae; if they "
-        "are faulty or mislabelled, clean them first."
+        "nothing."
+    )
+    action = (
+        "Look at the rarest rows. If they are a real kind, collect more or use fit --method "
+        "db-vae; if they are faulty or mislabelled, clean them first."
     )
     metrics = {"rows": rows, "effective_rows": effective}
-    return CheckResult(Status.PASS, summary, metrics, exhibits=exhibits)
+    return CheckResult(Status.PASS, summary, metrics, [action], exhibits)

@@ -45,7 +45,7 @@ class DBVAE(Method):
         self,
         alpha: float = 0.003,
         *,
-        latents: int = 16,
+        latents: int = 8,
         rule: str = "joint",
         classes: Iterable[int] | None = None,
         cues: Any = None,

@@ -12,6 +12,7 @@ from trueup.numerics.arrays import row_chunks
 _BINS = 10
 _REFERENCE_ROWS = 1_000
 _TYPICAL_SHARE = 0.1
+_FLOOR = 0.5  # of the mean weight
 
 
 def bin_shares(points: Tensor) -> Tensor:
@@ -34,8 +35,12 @@ def nearby_shares(points: Tensor) -> Tensor:
 
 
 def joint_rule(points: Tensor, alpha: float) -> Tensor:
-    """``1 / (Q + alpha)``, with Q the share of rows nearby in all dimensions at once."""
-    return 1 / (nearby_shares(points) + alpha)
+    """``1 / (Q + alpha)``, with Q the share of rows nearby in all dimensions at once.
+
+    It has a soft floor: a small, tight group looks dense, and must not be starved for that.
+    """
+    inverses = 1 / (nearby_shares(points) + alpha)
+    return inverses.hypot(_FLOOR * inverses.mean())
 
 
 def product_rule(points: Tensor, alpha: float) -> Tensor:

@@ -20,7 +20,7 @@ from trueup.workflows.examples import shorten
 from trueup.workflows.fairness.columns import group_columns
 
 _FEWEST_ROWS = 100
-_MATTERS = 0.03
+_GAPS = (0.01, 0.03)  # the least that can matter, and what always does
 _FALSE_ALARMS = 0.005
 _MOST_GROUPS = 8
 _DEFERRED = (0, 0.05, 0.1, 0.2, 0.3, 0.5)
@@ -41,7 +41,7 @@ class _View:
 
 
 def check_calibration(evidence: Evidence) -> CheckResult:
-    """Warn if confidence is 3 points further from accuracy than chance would put it."""
+    """Warn if confidence is clearly further from accuracy than chance would put it."""
     forecasts = forecasts_of(evidence)
     if isinstance(forecasts, str):
         return CheckResult(Status.SKIPPED, forecasts)
@@ -51,10 +51,15 @@ def check_calibration(evidence: Evidence) -> CheckResult:
     measured = measure_calibration(forecasts.probs, forecasts.labels, seed=evidence.seed)
     confidence, right = forecasts.confidence, forecasts.predicted == forecasts.labels
     views = _views(evidence, forecasts, confidence, right)
-    faults, excuse = _faults(views), ""
+    # A small gap matters if it is much of the error rate; but not in a model that is only ours.
+    matters = float(np.clip((1 - measured.accuracy) / 3, *_GAPS))
+    matters = _GAPS[1] if forecasts.option == "out-of-fold" else matters
+    faults, excuse = _faults(views, matters), ""
     # A model that is calibrated for the true classes looks too sure against wrong labels.
     agreement = forecasts.agreement(evidence) if faults else None
-    if agreement is not None and not _faults(_views(evidence, forecasts, agreement, right)):
+    if agreement is not None and not _faults(
+        _views(evidence, forecasts, agreement, right), matters
+    ):
         faults, excuse = [], " Wrong labels account for the gap."
 
     overall = measured.overall
@@ -113,9 +118,9 @@ def _views(
     return views
 
 
-def _faults(views: list[_View]) -> list[_View]:
+def _faults(views: list[_View], matters: float) -> list[_View]:
     level = max(_FALSE_ALARMS / len(views), 0.0005)
-    return [view for view in views if view.found.excess >= _MATTERS and view.found.p_value <= level]
+    return [view for view in views if view.found.excess >= matters and view.found.p_value <= level]
 
 
 def _describe(faults: list[_View], views: list[_View]) -> str:
