@@ -69,5 +69,5 @@ def _outline(points: Floats) -> Floats:
     centred = points - points.mean(axis=0)
     axes = main_axes(centred[sample_rows(len(centred), _MANY_ROWS)], WIDE)
     lengths = np.linalg.norm(centred, axis=1)
-    sparseness = np.abs(centred).sum(axis=1) / lengths.clip(min=1e-9)
+    sparseness = np.abs(points).sum(axis=1) / lengths.clip(min=1e-9)
     return np.column_stack([centred @ axes, lengths, sparseness])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
-from scipy.stats import rankdata
 
 from trueup.numerics.arrays import Floats, Ints, sample_rows
 from trueup.shift.cross_fit import cross_fitted
@@ -126,6 +126,6 @@ def _rank_test(scores: Floats, sides: Ints, copies: Ints) -> float:
 
     Each row both trains and is scored, which can double the variance.
     """
-    terms = (rankdata(scores) - (len(scores) + 1) / 2) * (sides - sides.mean())
+    terms = (pd.Series(scores).rank().to_numpy() - (len(scores) + 1) / 2) * (sides - sides.mean())
     variance = 2 * np.sum(np.bincount(copies, terms - terms.mean()) ** 2)
     return float(ndtr(-terms.sum() / variance**0.5)) if variance else float(terms.sum() <= 0)

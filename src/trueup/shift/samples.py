@@ -127,9 +127,9 @@ def paired_tables(
         if not column.is_feature or column.name in without:
             continue
         other = found.get(column.name) or found[name_key(column.name)]
+        ours.append(as_spelt(column, old))
         if column.kind == Kind.CATEGORY:
-            other = _numbered_as(other, column, new.cells[other.name])
-        ours.append(column)
+            other = _renumbered(as_spelt(other, new), _codes_in(column, other), ours[-1].levels)
         theirs.append(replace(other, name=column.name))
     return Sample(columns=ours), Sample(columns=theirs)
 
@@ -142,15 +142,26 @@ def checked_labels(labels: Any, rows: int) -> np.ndarray:
     return given
 
 
-def _numbered_as(column: Column, like: Column, cells: pd.Series) -> Column:
-    """Give categories the codes that they have in ``like``. New ones follow, spelt as given."""
+def as_spelt(column: Column, dataset: Dataset) -> Column:
+    """A column whose categories are named as its cells spell them."""
+    if column.kind != Kind.CATEGORY:
+        return column
+    rows = np.zeros(len(column.levels) + 1, np.intp)  # one of each category, and a missing cell
+    rows[column.values.fillna(-1).to_numpy(np.intp)] = np.arange(len(column.values))
+    cells = dataset.cells[column.name].iloc[rows[:-1]]
+    return replace(column, levels=[str(cell).strip() for cell in cells])
+
+
+def _codes_in(like: Column, column: Column) -> Floats:
+    """For each category of a column, its code in ``like``; NaN if it is not there."""
     each = replace(column, values=pd.Series(np.arange(len(column.levels), dtype=float)))
-    known = CategoryEncoder.fit(like).encode(each)[1][:, 0].astype(float)
-    unseen = np.flatnonzero(np.isnan(known))
-    known[unseen] = len(like.levels) + np.arange(len(unseen))
-    codes = column.values.fillna(-1).to_numpy(np.intp)
-    a_row = np.zeros(len(known) + 1, np.intp)
-    a_row[codes] = np.arange(len(codes))
-    names = [str(cell).strip() for cell in cells.iloc[a_row[unseen]]]
-    values = pd.Series(np.append(known, np.nan)[codes])
-    return replace(column, values=values, levels=[*like.levels, *names])
+    return CategoryEncoder.fit(like).encode(each)[1][:, 0].astype(float)
+
+
+def _renumbered(column: Column, codes: Floats, known: list[str]) -> Column:
+    """With the given codes. Categories without one follow the ``known`` ones."""
+    unseen = np.flatnonzero(np.isnan(codes))
+    codes = np.append(codes, np.nan)
+    codes[unseen] = len(known) + np.arange(len(unseen))
+    values = pd.Series(codes[column.values.fillna(-1).to_numpy(np.intp)])
+    return replace(column, values=values, levels=[*known, *(column.levels[at] for at in unseen)])

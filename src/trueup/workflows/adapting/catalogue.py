@@ -14,4 +14,4 @@ ADAPTATIONS = {
     "dann": Entry("Learn features that hide which rows are new", "DANN"),
     "ruda": Entry("The same for each class, under new class shares", "RUDA"),
 }
-"""The classes of the last two are in :mod:`trueup.shift.adversarial`."""
+"""The classes of the last two are in :mod:`trueup.shift`."""

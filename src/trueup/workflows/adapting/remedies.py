@@ -19,7 +19,7 @@ from trueup.workflows.fitting.classifiers import logits_of
 from trueup.workflows.fitting.learners import LinearLearner, Task
 
 _MOST_GUESSED = 20_000
-_LEAST_RATIO = 1e-3  # BBSE can give a class no share at all
+_DOUBT = 1.5  # rows a class, in the old shares: ruling a class out costs more than keeping it
 
 
 def _em(situation: Situation) -> Adapted:
@@ -39,7 +39,10 @@ def _bbse(situation: Situation) -> Adapted:
 def _with_priors(situation: Situation, priors: Floats) -> Adapted:
     """Multiply each class's probability by its new share over its old. Nothing is retrained."""
     groundwork, found = situation.groundwork, situation.diagnosis
-    ratios = situation.by_class(priors / found.source_priors, found.classes, 1).clip(_LEAST_RATIO)
+    doubt = _DOUBT * len(priors) / (len(found.target_probs) + _DOUBT * len(priors))
+    ratios = situation.by_class(
+        doubt + (1 - doubt) * priors / found.source_priors, found.classes, 1
+    )
     # The change takes the place of any offsets that gave the classes an equal say.
     plain, change = situation.plain, np.log(ratios) / groundwork.model.sharpness
     logits = plain.logits - groundwork.offsets + change
@@ -124,7 +127,6 @@ def _train_moved(
 
 def _adversarial(name: str, situation: Situation) -> Adapted:
     """Train a small network on the features, against a discriminator."""
-    from trueup.shift import adversarial
     from trueup.workflows.fitting.neural import train_head
 
     groundwork = situation.groundwork
@@ -134,7 +136,7 @@ def _adversarial(name: str, situation: Situation) -> Adapted:
             points[rows],
             targets.argmax(axis=1),
             task.classes,
-            [getattr(adversarial, str(ADAPTATIONS[name].in_loop))(situation.new_points)],
+            [getattr(shift, str(ADAPTATIONS[name].in_loop))(situation.new_points)],
             epochs=groundwork.epochs,
             seed=task.seed,
         )

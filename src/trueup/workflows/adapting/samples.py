@@ -9,7 +9,7 @@ from trueup.data import Dataset
 from trueup.data.labels import no_labels
 from trueup.numerics.arrays import Ints
 from trueup.shift.detection import ENOUGH_ROWS
-from trueup.shift.samples import Sample, paired_tables
+from trueup.shift.samples import Sample, as_spelt, paired_tables
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import Features, Featuriser
 
@@ -51,8 +51,7 @@ def old_and_new(
 def old_alone(evidence: Evidence) -> Sample:
     """Every row of the data."""
     dataset = evidence.dataset
-    if dataset.modality == "table":
-        return Sample(
-            columns=[c for c in dataset.feature_columns if c.name not in evidence.left_out]
-        )
-    return Sample(evidence.features.points)
+    if dataset.modality != "table":
+        return Sample(evidence.features.points)
+    columns = (c for c in dataset.feature_columns if c.name not in evidence.left_out)
+    return Sample(columns=[as_spelt(column, dataset) for column in columns])

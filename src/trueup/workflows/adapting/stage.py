@@ -14,12 +14,13 @@ from trueup.numerics.two_sample import FEWEST_ROWS
 from trueup.report.result import count
 from trueup.report.verification import Stage
 from trueup.shift import invariance_floor
-from trueup.uncertainty import set_thresholds
+from trueup.uncertainty import class_thresholds, fit_sharpness, set_thresholds
 from trueup.workflows.adapting.choice import Choice, choose, choose_among
 from trueup.workflows.adapting.situation import Adapted, Situation
 from trueup.workflows.adapting.wording import HARMFUL_FLOOR, describe
 from trueup.workflows.fitting.stages import Groundwork
 from trueup.workflows.model import Model
+from trueup.workflows.strata import Strata
 
 _TITLE = "Will it hold on the new rows?"
 _BLIND_TO_SHARES = ("standardise", "coral", "dann")
@@ -48,15 +49,18 @@ def adapt(groundwork: Groundwork, stacks: list[tuple[str, ...]] | None) -> Model
 def _assemble(situation: Situation, adapted: Adapted) -> Model:
     """Calibrate on the judging rows, and weight them where they can stand for the new ones."""
     groundwork = situation.groundwork
-    if adapted.classifier is situation.plain.classifier:
-        model = replace(groundwork.model, offsets=adapted.offsets)
-    else:
-        model = groundwork.assemble(adapted.classifier, adapted.logits, adapted.offsets)
+    model = groundwork.assemble(adapted.classifier, adapted.logits, adapted.offsets)
     if adapted.weights is None:
         return model
-    truth = groundwork.truth * (adapted.weights / adapted.weights.mean())[:, None]
-    thresholds = set_thresholds(softmax(adapted.logits * model.sharpness), truth)
-    return replace(model, set_thresholds=thresholds)
+    weights = adapted.weights / adapted.weights.mean()
+    sharpness = fit_sharpness(adapted.logits, groundwork.emission, weights)
+    probs, truth = softmax(adapted.logits * sharpness), groundwork.truth
+    return replace(
+        model,
+        sharpness=sharpness,
+        set_thresholds=set_thresholds(probs, truth * weights[:, None]),
+        strata=Strata(class_thresholds(probs, truth)),
+    )
 
 
 def _account(situation: Situation, choice: Choice) -> Stage:
