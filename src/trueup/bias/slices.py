@@ -77,7 +77,7 @@ def find_slices(
         seed: Seeds the halves.
 
     Example:
-        >>> age = np.arange(2000) % 80
+        >>> age = 20 + np.arange(2000) % 12 * 5
         >>> wrong = np.random.default_rng(0).random(2000) < np.where(age >= 70, 0.6, 0.05)
         >>> find_slices(pd.DataFrame({"age": age}), wrong)[0].description
         'age >= 70'
