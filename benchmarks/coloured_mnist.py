@@ -9,7 +9,7 @@ import torch
 from common import data_path, header, line
 from torch import nn
 
-from trueup.bias.methods import BalancedBatches, LossReweighting, SampleReweighting
+from trueup.bias.methods import BalancedBatches
 from trueup.models.networks import mlp
 from trueup.models.penultimate import penultimate_features
 from trueup.shift.generalisation import DFR, IRM, JTT, GroupDRO, ReBias
@@ -22,8 +22,6 @@ METHODS = {
     "JTT": lambda data: [JTT()],
     "DFR": lambda data: [],
     "ReBias": lambda data: [ReBias()],
-    "SampleReweighting": lambda data: [SampleReweighting(data["colour"])],
-    "LossReweighting": lambda data: [LossReweighting(data["colour"])],
     "BalancedBatches": lambda data: [BalancedBatches(data["colour"])],
 }
 # The share of labels that are flipped; that of misleading colours in each environment.
