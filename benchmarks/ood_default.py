@@ -19,7 +19,7 @@ from trueup.data.images import Images
 from trueup.models.encoders import embed_images, embed_texts
 from trueup.ood import Detector, separation
 
-DRAWS = 10, 11
+DRAWS = 12, 13, 14
 
 
 def left_out(x, y, test_x, test_y):

@@ -109,7 +109,7 @@ def test_a_row_among_its_neighbours_is_less_remote_than_one_as_near_beside_them(
     near = Neighbourhood.fit(sheet, (sheet[:, 0] > 5.5).astype(int))
     between, above, border = near.scores(np.array([[2.5, 5.5, 0], [2, 5, 0.7], [5.5, 5.5, 0]]))
     assert above[0] > between[0] + 2
-    assert border[1] > between[1] + 0.5
+    assert border[2] > between[2] + 0.5
 
 
 @pytest.mark.parametrize(

@@ -45,3 +45,8 @@ def rank_within(groups: Ints, scores: Floats) -> Floats:
     place = np.empty(len(groups))
     place[order] = np.arange(len(groups)) - starts[groups[order]]
     return (place + 0.5) / sizes[groups]
+
+
+def unit_length(vectors: Floats) -> Floats:
+    """Each vector along the last axis divided by its length; one of zeros stays."""
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)

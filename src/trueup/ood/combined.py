@@ -1,4 +1,4 @@
-"""The default score: the classifier's doubt and two neighbourhood scores, on one scale."""
+"""The default score: three neighbourhood scores and two of the logits, on one scale."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from trueup.ood.metrics import placements
 from trueup.ood.neighbourhood import Neighbourhood
 from trueup.ood.outputs import Outputs, Score
 
+_LOCAL = 3  # parts that need no logits
+_SHARES = np.array([1, 1, 4, 2, 1])  # of all the parts, at equal skill
 _FOLDS = 4
 _TRIAL_ROWS, _TRIAL_REFERENCE = 300, 4_000
 _LEAST_WEIGHT = 0.1
-_SOFTNESS, _EXTREME = 2.0, 3.0
+_EXTREME = 3.0
 _MOST_ASIDE = 500
 
 
@@ -43,7 +45,7 @@ class Pool:
         """One score for each row. An extreme part counts triple, to outweigh calm ones."""
         standard = (scores - self.means) / self.spreads
         standard += 2 * (standard - _EXTREME).clip(min=0)
-        return _SOFTNESS * logsumexp(standard / _SOFTNESS, axis=1, b=self.weights)
+        return logsumexp(standard, axis=1, b=self.weights)
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,17 @@ class Combination:
         if held_out.widths[1] < cls.FEWEST_CLASSES:
             held_out = Outputs(held_out.features)
         parts = _parts(neighbourhood, held_out, places)
-        skill = _skill(neighbourhood, held_out, labels) if parts.shape[1] > 2 else np.ones(2)
-        pool = Pool.fit(parts, ((skill / skill.max()) ** 3).clip(min=_LEAST_WEIGHT))
+        weights = np.ones(_LOCAL)
+        if held_out.widths[1]:
+            skill = _skill(neighbourhood, held_out, labels)
+            weights = _SHARES * ((skill / skill.max()) ** 6).clip(min=_LEAST_WEIGHT)
+        pool = Pool.fit(parts, weights)
         return cls(neighbourhood, pool), pool(parts)
 
     @property
     def reads_logits(self) -> bool:
-        """Whether the classifier's doubt is one of the parts."""
-        return len(self.pool.weights) > 2
+        """Whether the classifier has a part in it."""
+        return len(self.pool.weights) > _LOCAL
 
     def __call__(self, outputs: Outputs) -> Floats:
         """Each row's score."""
@@ -110,7 +115,10 @@ class Combined(Score):
 
 def _parts(neighbourhood: Neighbourhood, outputs: Outputs, places: Ints | None = None) -> Floats:
     local = neighbourhood.scores(outputs.features, places)
-    return np.column_stack([local, doubt(outputs.logits)]) if outputs.widths[1] else local
+    if not outputs.widths[1]:
+        return local
+    logits = outputs.logits
+    return np.column_stack([local, doubt(logits), logits.mean(axis=1) - logits.max(axis=1)])
 
 
 def _skill(neighbourhood: Neighbourhood, outputs: Outputs, labels: Ints) -> Floats:
@@ -125,4 +133,8 @@ def _skill(neighbourhood: Neighbourhood, outputs: Outputs, labels: Ints) -> Floa
             blind = Outputs(outputs.features, outputs.logits[:, classes % _FOLDS != fold])
             parts = _parts(neighbourhood.among(kept), blind).T
             found.append(np.column_stack([placements(p[foreign], p[~foreign]) for p in parts]))
-    return (2 * np.concatenate(found).mean(axis=0) - 1).clip(min=0.05) if found else np.ones(3)
+    return (
+        (2 * np.concatenate(found).mean(axis=0) - 1).clip(min=0.05)
+        if found
+        else np.ones(len(_SHARES))
+    )

@@ -10,14 +10,9 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array
 
 from trueup.errors import InputError
-from trueup.numerics.arrays import Floats, Ints, row_chunks
+from trueup.numerics.arrays import Floats, Ints, row_chunks, unit_length
 from trueup.numerics.neighbours import kth_distance
 from trueup.ood.outputs import Outputs, Score
-
-
-def unit_length(features: Floats) -> Floats:
-    """Each row divided by its length; a row of zeros stays."""
-    return features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
 
 
 @dataclass

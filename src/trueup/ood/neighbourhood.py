@@ -1,4 +1,4 @@
-"""Two scores from a row's nearest training rows: do they surround it, and do they agree?"""
+"""Scores from a row's nearest training rows: do they surround it, and do they agree?"""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trueup.numerics.arrays import Flags, Floats, Ints, row_chunks, sample_rows
+from trueup.numerics.arrays import Flags, Floats, Ints, row_chunks, sample_rows, unit_length
 from trueup.numerics.neighbours import nearest_rows
 
 MOST_ROWS = 20_000
@@ -58,20 +58,21 @@ class Neighbourhood:
         return replace(self, reference=self.reference[rows], labels=self.labels[rows])
 
     def scores(self, points: Floats, places: Ints | None = None) -> Floats:
-        """(rows, 2): each row's :func:`_remoteness` and :func:`_dissent`.
+        """(rows, 3): :func:`_remoteness` in place and in direction, and :func:`_dissent`.
 
         For held-out rows, ``places`` says where each stood among the reference rows. Those beside
         it are passed over: they often share its writer or session, which a new row would not.
         """
         points = ((points - self.centre) / self.width).astype(np.float32, copy=False)
         near = self._nearest(points, places)
-        scores = np.empty((len(points), 2))
+        scores = np.empty((len(points), 3))
         for rows in row_chunks(len(points), near.shape[1] * max(points.shape[1], near.shape[1])):
-            offsets = self._rows[near[rows]]
-            offsets -= points[rows, None]
-            gram = (offsets @ offsets.mT).astype(np.float64)
+            neighbours, own = self._rows[near[rows]], points[rows, None]
+            directions = neighbours / self._lengths[near[rows], None]
+            gram = _offset_products(neighbours, own)
             scores[rows, 0] = _remoteness(gram)
-            scores[rows, 1] = _dissent(gram, self.labels[near[rows]])
+            scores[rows, 1] = _remoteness(_offset_products(directions, unit_length(own)))
+            scores[rows, 2] = _dissent(gram, self.labels[near[rows]])
         return scores
 
     def _nearest(self, points: Floats, places: Ints | None) -> Ints:
@@ -88,12 +89,22 @@ class Neighbourhood:
     def _rows(self) -> Floats:
         return self.reference.astype(np.float32)
 
+    @cached_property
+    def _lengths(self) -> Floats:
+        return np.linalg.norm(self._rows, axis=1).clip(min=1e-12)
+
+
+def _offset_products(neighbours: Floats, own: Floats) -> Floats:
+    """The (rows, k, k) products of the offsets from each row. ``neighbours`` is overwritten."""
+    neighbours -= own
+    return (neighbours @ neighbours.mT).astype(np.float64)
+
 
 def _remoteness(gram: Floats) -> Floats:
     """The log squared distance to the neighbours' affine hull, each held back by its own distance.
 
     A row that its neighbours surround is near the hull even where they are sparse (after Vincent
-    and Bengio, 2002). ``gram`` holds the products of the offsets from the row to its neighbours.
+    and Bengio, 2002).
     """
     ridge = (_RIDGE * gram + _JITTER**2) * np.eye(gram.shape[1])
     weights = np.linalg.solve(gram + ridge, np.ones(gram.shape[1]))
