@@ -13,7 +13,7 @@ from trueup.models.lending import held_still
 from trueup.numerics.ascent import Bounds, LinfBall, checked_bounds
 from trueup.training import Batch, Method, Run, Stream
 
-_RADIUS_IN_DEVIATIONS = 0.2  # on photographs in [0, 1], the paper's 0.05
+_RADIUS_IN_DEVIATIONS = 0.05  # the paper's is about 0.2, which costs a small network accuracy
 _CHECKED_ROWS = 1024
 
 
@@ -106,7 +106,7 @@ class DivOE(OutlierExposure):
         outliers: See :class:`OutlierExposure`.
         strength: The weight of the outliers' loss.
         share: Of each batch of outliers, the part that is moved.
-        eps: The most that a coordinate moves. By default a fifth of the standard deviation of the
+        eps: The most that a coordinate moves. By default 5% of the standard deviation of the
             training inputs, which suits embeddings of any scale as well as pixels.
         steps: Of sign ascent from a random start, each a quarter of ``eps`` long.
         bounds: The valid range of the inputs, as ``(0, 1)`` for pixels; None if there is none.
