@@ -17,7 +17,6 @@ import trueup
 from trueup import InputError
 from trueup.robustness import PGD
 from trueup.training import train
-from trueup.workflows import evidence
 
 ORDER = np.random.default_rng(0).permutation(1797)
 X, Y = (part[ORDER] for part in load_digits(return_X_y=True))
@@ -128,13 +127,6 @@ def test_images_of_another_size_are_resized_unless_the_data_are_floats(net):
     assert "resized" in check(IMAGES[KNOWN], Y[KNOWN], large, net).exhibits[0].lines[0][1]
     with pytest.raises(InputError, match=r"\(1, 16, 16\)"):
         check(IMAGES[KNOWN] / 255, Y[KNOWN], large, net)
-
-
-def test_new_data_is_read_once(net, monkeypatch):
-    calls, read = [], evidence.read_new
-    monkeypatch.setattr(evidence, "read_new", lambda *a, **k: calls.append(1) or read(*a, **k))
-    check(IMAGES[KNOWN], Y[KNOWN], IMAGES[NEW], net)
-    assert len(calls) == 1
 
 
 def test_without_a_model_the_check_says_what_it_needs():

@@ -19,7 +19,7 @@ from trueup.workflows.checks.schema import column_role
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import encoder_name
 from trueup.workflows.guard import guarded
-from trueup.workflows.new_data import reading_of
+from trueup.workflows.new_data import read_new
 
 _ROW_COLUMNS = [
     "label_error",
@@ -113,6 +113,12 @@ def audit(
             "Leave it out, or give the embeddings themselves as DATA and as --new."
         )
     threat = None if eps is None else Threat.of(eps, seed=seed)
+    reading: dict[str, Any] = {
+        "kinds": kinds,
+        "decimal": decimal,
+        "encoding": encoding,
+        "exact_labels": exact_labels,
+    }
     dataset = read_dataset(
         data,
         label,
@@ -120,29 +126,24 @@ def audit(
         image=image,
         id=id,
         ignore=ignore,
-        kinds=kinds,
         embeddings=embeddings,
         probs=probs,
         votes=votes,
         classes=classes,
         group=group,
         time=time,
-        decimal=decimal,
-        encoding=encoding,
-        exact_labels=exact_labels,
+        **reading,
     )
+    encoder = encoder_name(dataset, encoder)
     evidence = Evidence(
         dataset,
-        encoder=encoder_name(dataset, encoder),
+        encoder=encoder,
         seed=seed,
         model=model,
         trust=trust,
         threat=threat,
-        new=new,
-        reading=reading_of(label, kinds, decimal, encoding, exact_labels),
+        new=None if new is None else read_new(new, dataset, encoder, label, **reading),
     )
-    if evidence.has_new:
-        evidence.new  # noqa: B018 (a bad file is refused before the long work)
     results = {}
     with progress_bar("Running checks", len(names)) as advance:
         # A model that does not fit the data is refused before the long work on the data.
@@ -188,7 +189,7 @@ def _facts(evidence: Evidence) -> dict[str, Any]:
         "rows": len(dataset),
         "classes": len(dataset.labels.classes),
         "features": dataset.modality,
-        "encoder": evidence.encoder,
+        "encoder": evidence.encoder if "features" in vars(evidence) else None,  # if a check used it
         "columns": {column.name: column_role(dataset, column) for column in dataset.columns},
         "seed": int(evidence.seed),
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,6 @@ from trueup.numerics.neighbours import NeighbourGraph, neighbour_graph
 from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.features import Encoded, Features, has_content, make_features
 from trueup.workflows.giveaways import find_giveaways
-from trueup.workflows.new_data import read_new
 from trueup.workflows.subject import Subject, bind, open_model
 
 NEEDS_FEATURES = "Needs feature columns, --text, --image or --embeddings."
@@ -64,13 +63,11 @@ class Evidence:
         model: Any = None,
         trust: bool = False,
         threat: Threat | None = None,
-        new: Any = None,
-        reading: Mapping[str, Any] | None = None,
+        new: Dataset | None = None,
     ) -> None:
         """Columns in ``keep`` are never left out, nor are measurements ``for_training``.
 
-        A ``model`` is opened, with or without ``trust``, only if a check asks for it. So is
-        ``new`` read, with the options in ``reading``.
+        A ``model`` is opened, with or without ``trust``, only if a check asks for it.
         """
         if not 0 <= seed < 2**31 - 2:
             raise InputError(f"The seed must be from 0 to {2**31 - 3}, not {seed}.")
@@ -78,12 +75,13 @@ class Evidence:
         self.dataset, self.encoder, self.seed = dataset, encoder, seed
         self.codes = dataset.labels.codes
         self.model, self._trust, self.threat = model, trust, threat
-        self.has_new, self._new, self._reading = new is not None, new, reading or {}
+        self.has_new, self._new = new is not None, new
 
-    @cached_property
+    @property
     def new(self) -> Dataset:
         """The data from deployment, if ``has_new``. Any labels in it may only score a result."""
-        return read_new(self._new, self.dataset, self.encoder, **self._reading)
+        assert self._new is not None
+        return self._new
 
     @cached_property
     def new_usable(self) -> Flags:

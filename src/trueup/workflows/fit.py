@@ -2,40 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from trueup.data import Dataset, read_dataset
-from trueup.data.context import with_context
 from trueup.data.vote_classes import Classes
-from trueup.errors import InputError, require_deep, unknown_name
+from trueup.errors import InputError
 from trueup.labels.inputs import FEWEST_ROWS
-from trueup.numerics.metrics import METRICS
 from trueup.workflows.adapting.stage import adapt
-from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.evidence import Evidence
 from trueup.workflows.exposing.outliers import OutlierSet, read_outliers
-from trueup.workflows.fairness.catalogue import group_methods
 from trueup.workflows.fairness.columns import group_columns
 from trueup.workflows.fairness.stage import make_fair
 from trueup.workflows.features import Featuriser, encoder_name, has_content, with_phrases
 from trueup.workflows.fitting.compare import fit_through_noise
-from trueup.workflows.fitting.remedies import (
-    parse_methods,
-)
-from trueup.workflows.fitting.split import hold_out, judge_on_trusted
+from trueup.workflows.fitting.split import Split, hold_out, judge_on_trusted
 from trueup.workflows.fitting.stages import Groundwork
 from trueup.workflows.fitting.trusted import read_mask
-from trueup.workflows.from_votes.compare import fit_pool, parse_vote_methods
+from trueup.workflows.from_votes.compare import fit_pool
 from trueup.workflows.from_votes.leaks import guarded_evidence
 from trueup.workflows.from_votes.pool import gather
-from trueup.workflows.hardening.plans import parse_defences, require_attackable
-from trueup.workflows.model import Model, read_like
-from trueup.workflows.new_data import reading_of
-from trueup.workflows.purposes import Stacks, sort_methods
+from trueup.workflows.hardening.plans import require_attackable
+from trueup.workflows.model import Model
+from trueup.workflows.new_data import read_new, read_trusted
+from trueup.workflows.plan import Plan, make_plan
 
 _MOST_ATTACKED = 1_000
 
@@ -102,36 +95,21 @@ def fit(
         >>> fit(x[3:], y[3:]).predict(x[:2]).tolist()
         [0, 1]
     """
-    if metric not in METRICS:
-        raise unknown_name("metric", metric, METRICS)
-    grouped = group is not None and (isinstance(group, str) or len(group) > 0)
-    staged = {"--new": new, "--group": grouped or None, "--outliers": outliers}
-    method, wanted = sort_methods(method, staged)
-    if grouped:  # adapting would undo the balance between the groups
-        _refuse_beside("--group", {"--new": new})
-        group_methods(wanted["--group"] or (), fine_tune=fine_tune)
-    if outliers is not None:
-        require_deep("Learning from --outliers")
-    only_for_labels = staged | {"--probs": probs, "--fine-tune": fine_tune or None}
-    if votes is not None:
-        _refuse_beside(
-            "--votes", only_for_labels | {"--eps": eps, "--mask": mask, "--epochs": epochs}
-        )
-        vote_methods = parse_vote_methods(method)
-    elif eps is not None:
-        _refuse_beside("--eps", only_for_labels)
-        stacks = parse_defences(method, mask, metric)
-    else:
-        stacks = parse_methods(method or (), mask)
-    if eps is None and norm != "linf":
-        raise InputError("--norm says how --eps is measured. Give --eps too.")
-    threat = None if eps is None else Threat.of(eps, norm=norm)
+    given = {
+        "--embeddings": embeddings,
+        "--probs": probs,
+        "--votes": votes,
+        "--clean": clean,
+        "--new": new,
+        "--group": None if isinstance(group, list | tuple) and not group else group,
+        "--outliers": outliers,
+        "--eps": eps,
+        "--mask": mask,
+        "--fine-tune": fine_tune or None,
+        "--epochs": epochs,
+    }
+    plan = make_plan(method, given, metric, norm)
     labels_apart = votes is not None and clean is not None  # any in the data are then not read
-    for option, further in {"--clean": clean, "--new": new, "--outliers": outliers}.items():
-        if further is not None and embeddings is not None:
-            raise InputError(
-                f"{option} cannot be used with --embeddings. Give both sets as .npz files."
-            )
     reading: dict[str, Any] = {
         "kinds": kinds,
         "decimal": decimal,
@@ -154,104 +132,82 @@ def fit(
         withhold=label if labels_apart and isinstance(label, str) else None,
         **reading,
     )
-    if grouped:
-        group_columns(dataset)
-    if threat is not None:
-        require_attackable(dataset, encoder)
-        encoder = "pixels" if dataset.modality == "images" else encoder
-    encoder = encoder_name(dataset, encoder)
-    if dataset.modality is None:
-        raise InputError(
-            "There are no features to train on. Name the input with --text, --image or "
-            "--embeddings."
-        )
+    encoder = _checked_encoder(dataset, encoder, plan, fine_tune)
+    read_clean = None if clean is None else partial(read_trusted, clean, label, dataset, reading)
     if votes is not None:
-        read_clean = partial(_read_clean, clean, label, reading=reading) if labels_apart else None
         evidence, trusted = guarded_evidence(dataset, read_clean, encoder, seed, kinds or ())
         pool = gather(dataset, with_phrases(evidence.features), trusted, classes)
-        return fit_pool(pool, evidence, vote_methods, metric)
-    if fine_tune and encoder in (None, "tfidf", "pixels"):
-        raise InputError("--fine-tune needs texts or images, and a pretrained encoder.")
+        return fit_pool(pool, evidence, plan.vote_methods, metric)
+
+    # Every file is read before the long work, so that a bad one is refused quickly.
     mask = None if mask is None else read_mask(mask, dataset.labels.classes)
-    further_reading = reading_of(label, kinds, decimal, encoding, exact_labels)
+    if dataset.groups:
+        group_columns(dataset)
     evidence = Evidence(
         dataset,
         encoder=encoder,
         seed=seed,
         keep=kinds or (),
         for_training=True,
-        new=new,
-        reading=further_reading,
+        new=None if new is None else read_new(new, dataset, encoder, label, **reading),
     )
-    if new is not None:
-        evidence.new  # noqa: B018 (a bad file is refused before the long work)
-    examples = None if outliers is None else read_outliers(outliers, evidence, further_reading)
+    examples = None if outliers is None else read_outliers(outliers, evidence, label, reading)
+    split, trusted = _split(evidence, read_clean, plan.threat is not None)
+    options: dict[str, Any] = {"metric": metric, "epochs": epochs, "mask": mask}
+    if plan.threat is not None:
+        from trueup.workflows.hardening.compare import fit_defended
+
+        return fit_defended(evidence, split, plan.stacks or [], plan.threat, trusted, **options)
+    groundwork = fit_through_noise(evidence, split, plan.stacks, fine_tune=fine_tune, **options)
+    return _finish(groundwork, plan, examples)
+
+
+def _checked_encoder(dataset: Dataset, name: str | None, plan: Plan, fine_tune: bool) -> str | None:
+    if plan.threat is not None:
+        require_attackable(dataset, name)
+        name = "pixels" if dataset.modality == "images" else name
+    name = encoder_name(dataset, name)
+    if dataset.modality is None:
+        raise InputError(
+            "There are no features to train on. Name the input with --text, --image or "
+            "--embeddings."
+        )
+    if fine_tune and name in (None, "tfidf", "pixels"):
+        raise InputError("--fine-tune needs texts or images, and a pretrained encoder.")
+    return name
+
+
+def _split(
+    evidence: Evidence, read_clean: Callable[[Featuriser], Dataset] | None, attacked: bool
+) -> tuple[Split, Dataset | None]:
+    """Which rows train and which judge, and the trusted set if there is one."""
     if len(np.unique(evidence.codes[evidence.judgeable])) < 2:
         raise InputError(
             f"Training needs two classes with at least {FEWEST_ROWS} distinct rows each."
         )
-
-    if threat is not None:
+    if attacked:
         from trueup.workflows.hardening.arena import in_attack_units
-        from trueup.workflows.hardening.compare import fit_defended
 
         evidence.features = in_attack_units(evidence.features, evidence.usable)
-
-    if clean is None:
-        trusted = None
-        split = hold_out(evidence) if threat is None else hold_out(evidence, _MOST_ATTACKED)
-    else:
-        featuriser = evidence.features.featuriser
-        trusted = _read_clean(clean, label, featuriser, reading, list(dataset.groups))
-        if len(trusted.labels.classes) < 2:
-            raise InputError("In the --clean set: the labels have only one class.")
-        split = judge_on_trusted(evidence, featuriser.encode(trusted, has_content(trusted)))
-    options: dict[str, Any] = {"metric": metric, "epochs": epochs, "mask": mask}
-    if threat is not None:
-        return fit_defended(evidence, split, stacks, threat, trusted, **options)
-    chosen = None if method is None else stacks
-    groundwork = fit_through_noise(evidence, split, chosen, fine_tune=fine_tune, **options)
-    return _finish(groundwork, wanted, examples)
+    if read_clean is None:
+        return hold_out(evidence, _MOST_ATTACKED) if attacked else hold_out(evidence), None
+    featuriser = evidence.features.featuriser
+    trusted = read_clean(featuriser)
+    if len(trusted.labels.classes) < 2:
+        raise InputError("In the --clean set: the labels have only one class.")
+    return judge_on_trusted(evidence, featuriser.encode(trusted, has_content(trusted))), trusted
 
 
-def _finish(
-    groundwork: Groundwork, wanted: dict[str, Stacks | None], outliers: OutlierSet | None
-) -> Model:
+def _finish(groundwork: Groundwork, plan: Plan, outliers: OutlierSet | None) -> Model:
     """Run the stages that the options call for."""
     if groundwork.evidence.has_new:
-        model = adapt(groundwork, wanted["--new"])
+        model = adapt(groundwork, plan.stages["--new"])
     elif groundwork.evidence.dataset.groups:
-        model = make_fair(groundwork, wanted["--group"])
+        model = make_fair(groundwork, plan.stages["--group"])
     else:
         model = groundwork.model
     if outliers is None:
         return model
     from trueup.workflows.exposing.stage import expose
 
-    return expose(model, groundwork, outliers, wanted["--outliers"])
-
-
-def _refuse_beside(option: str, others: dict[str, Any]) -> None:
-    for name, given in others.items():
-        if given is not None:
-            raise InputError(f"{name} cannot be used with {option}.")
-
-
-def _read_clean(
-    clean: Any,
-    label: Any,
-    featuriser: Featuriser,
-    reading: dict[str, Any],
-    groups: Sequence[str] = (),
-) -> Dataset:
-    """Read the trusted set as the data was read."""
-    if not isinstance(clean, tuple):
-        clean = clean, label if isinstance(label, str) else None
-    try:
-        trusted = read_like(featuriser, *clean, **reading)
-        trusted = with_context(trusted, list(groups), None, {}, optional=True)
-        if not trusted.labels.classes:
-            raise InputError("The labels are all empty.")
-    except InputError as error:
-        raise InputError(f"In the --clean set: {error}") from error
-    return trusted
+    return expose(model, groundwork, outliers, plan.stages["--outliers"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,32 +9,19 @@ import numpy as np
 
 from trueup.data import Dataset, Labels
 from trueup.data.cells import name_key
+from trueup.data.context import with_context
 from trueup.data.labels import class_positions
 from trueup.errors import InputError
 from trueup.workflows.features import Featuriser
 from trueup.workflows.model import read_like
 
 
-def reading_of(
-    label: Any, kinds: Mapping[str, str] | None, decimal: str | None, encoding: str, exact: bool
-) -> dict[str, Any]:
-    """The options of the first data that hold for further files too."""
-    return {
-        "label": label if isinstance(label, str) else None,
-        "kinds": kinds,
-        "decimal": decimal,
-        "encoding": encoding,
-        "exact_labels": exact,
-    }
-
-
 def read_new(
     data: Any,
     like: Dataset,
     encoder: str | None,
-    *,
+    label: Any,
     option: str = "--new",
-    label: Any = None,
     **reading: Any,
 ) -> Dataset:
     """Read data with the columns, kinds and column order of ``like``.
@@ -45,7 +31,7 @@ def read_new(
     """
     if like.modality is None:
         raise InputError(f"{option} is compared with the features of DATA, and DATA has none.")
-    data, label = data if isinstance(data, tuple) and len(data) == 2 else (data, label)
+    data, label = _with_labels(data, label)
     reading |= {"group": list(like.groups), "time": getattr(like.times, "name", None)}
     try:
         featuriser = Featuriser.fit(like, encoder, set())
@@ -61,6 +47,26 @@ def read_new(
     groups = {spelt[name_key(name)]: cells for name, cells in new.groups.items()}
     labels = _numbered_as(new.labels, like.labels.classes)
     return replace(new, columns=columns, labels=labels, groups=groups)
+
+
+def read_trusted(
+    data: Any, label: Any, like: Dataset, reading: dict[str, Any], featuriser: Featuriser
+) -> Dataset:
+    """Read the ``--clean`` set, which must have labels."""
+    try:
+        trusted = read_like(featuriser, *_with_labels(data, label), **reading)
+        if not trusted.labels.classes:
+            raise InputError("The labels are all empty.")
+    except InputError as error:
+        raise InputError(f"In the --clean set: {error}") from error
+    return with_context(trusted, list(like.groups), None, {}, optional=True)
+
+
+def _with_labels(data: Any, label: Any) -> tuple[Any, Any]:
+    """The pair that was given, or else the data with the name of DATA's label column."""
+    if isinstance(data, tuple) and len(data) == 2:
+        return data
+    return data, label if isinstance(label, str) else None
 
 
 def _numbered_as(labels: Labels, known: list[Any]) -> Labels:

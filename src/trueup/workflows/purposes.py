@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Container, Iterable
 
 from trueup.errors import InputError, require_deep, unknown_name
 from trueup.workflows.adapting.catalogue import ADAPTATIONS
@@ -18,13 +17,13 @@ Stacks = list[tuple[str, ...]]
 
 
 def sort_methods(
-    method: str | Iterable[str] | None, given: Mapping[str, Any]
+    method: str | Iterable[str] | None, given: Container[str]
 ) -> tuple[list[str] | None, dict[str, Stacks | None]]:
     """Take the stages' methods out of the stacks.
 
     Args:
         method: As for :func:`trueup.fit`.
-        given: The value of each option in :data:`STAGES`, or None.
+        given: The options that the user gave.
 
     Returns:
         The stacks that are left for training itself, and those of each stage. Each is None if the
@@ -33,10 +32,11 @@ def sort_methods(
     typed = [method] if isinstance(method, str) else list(method or ())
     stacks = [[name.strip().lower() for name in stack.split("+")] for stack in typed]
     owners = {name: option for option, entries in STAGES.items() for name in entries}
+    known = ["plain", *METHODS, *VOTE_METHODS, *DEFENCES, *owners]
     for name in (name for stack in stacks for name in stack):
-        if name not in (known := [*METHODS, *VOTE_METHODS, *DEFENCES, *owners]) and name != "plain":
+        if name not in known:
             raise unknown_name("method", name, known)
-        if name in owners and given[owners[name]] is None:
+        if name in owners and owners[name] not in given:
             raise InputError(f"The method '{name}' needs {owners[name]}.")
         if name in owners and not STAGES[owners[name]][name].base:
             require_deep(f"The method '{name}'")

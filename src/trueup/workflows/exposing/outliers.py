@@ -38,9 +38,11 @@ class OutlierSet:
     copied: int
 
 
-def read_outliers(source: Any, evidence: Evidence, reading: dict[str, Any]) -> OutlierSet:
+def read_outliers(
+    source: Any, evidence: Evidence, label: Any, reading: dict[str, Any]
+) -> OutlierSet:
     """Hold out a third: whole kinds, if the outliers have labels that allow it."""
-    dataset = read_new(source, evidence.dataset, evidence.encoder, option="--outliers", **reading)
+    dataset = read_new(source, evidence.dataset, evidence.encoder, label, "--outliers", **reading)
     if (usable := has_content(dataset)).sum() < _FEWEST:
         raise InputError(f"--outliers needs {_FEWEST} rows with content, and has {usable.sum()}.")
     known = evidence.features.points
