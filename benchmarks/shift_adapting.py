@@ -81,8 +81,6 @@ def peers():
         "source only": lambda: None,
         "CORAL": skada.CORALAdapter,
         "subspace alignment": lambda: skada.SubspaceAlignmentAdapter(n_components=100),
-        "optimal transport": skada.OTMappingAdapter,
-        "entropic transport": lambda: skada.EntropicOTMappingAdapter(reg_e=0.01, norm="max"),
     }
     strengths = 1.0, 0.01, 0.001
     header("skada", *(f"C = {strength:g}" for strength in strengths))
