@@ -9,13 +9,10 @@ from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from trueup.errors import InputError
-from trueup.models.linear import LinearSolver
+from trueup.models.linear import WEAK_PENALTY, LinearSolver
 from trueup.models.wide import Matrix, Wide
 from trueup.numerics.arrays import Floats
 from trueup.numerics.likelihood import softmax
-
-WEAK_PENALTY = 0.1
-"""For labels from votes. Tuning it on them would reward copying the sources' mistakes."""
 
 
 class LinearHead(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

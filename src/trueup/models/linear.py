@@ -17,6 +17,7 @@ from trueup.numerics.parallel import thread_map
 Weights = TypeVar("Weights")
 
 FIRST_PENALTY = 1.0
+WEAK_PENALTY = 0.1  # for labels from votes: tuning on those would reward the sources' mistakes
 _PENALTY_STEP = 4.0
 _BIAS_PENALTY = 1e-2
 _SHARPNESS = (0.8, 1.0, 1.25, 1.6, 2.0, 2.5, 3.2, 4.0)

@@ -22,7 +22,6 @@ from trueup.workflows.fitting.compare import fit_through_noise
 from trueup.workflows.fitting.split import Split, hold_out, judge_on_trusted
 from trueup.workflows.fitting.stages import Groundwork
 from trueup.workflows.fitting.trusted import read_mask
-from trueup.workflows.from_votes.compare import fit_pool
 from trueup.workflows.from_votes.leaks import guarded_evidence
 from trueup.workflows.from_votes.pool import gather
 from trueup.workflows.hardening.plans import require_attackable
@@ -135,6 +134,8 @@ def fit(
     encoder = _checked_encoder(dataset, encoder, plan, fine_tune)
     read_clean = None if clean is None else partial(read_trusted, clean, label, dataset, reading)
     if votes is not None:
+        from trueup.workflows.from_votes.compare import fit_pool  # scikit-learn loads slowly
+
         evidence, trusted = guarded_evidence(dataset, read_clean, encoder, seed, kinds or ())
         pool = gather(dataset, with_phrases(evidence.features), trusted, classes)
         return fit_pool(pool, evidence, plan.vote_methods, metric)

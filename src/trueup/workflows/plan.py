@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trueup.errors import InputError, require_deep, unknown_name
+from trueup.errors import InputError, listed, require_deep, unknown_name
 from trueup.numerics.metrics import METRICS
 from trueup.workflows.attacking.threat import Threat
 from trueup.workflows.fairness.catalogue import group_methods
+from trueup.workflows.fitting.catalogue import METHODS, VOTE_METHODS
 from trueup.workflows.fitting.remedies import parse_methods
-from trueup.workflows.from_votes.compare import parse_vote_methods
 from trueup.workflows.hardening.plans import parse_defences
 from trueup.workflows.purposes import STAGES, Stacks, sort_methods
 
@@ -63,9 +63,20 @@ def make_plan(
     left, stages = sort_methods(method, given)
     group_methods(stages["--group"] or (), fine_tune="--fine-tune" in given)
     if "--votes" in given:
-        return Plan(None, parse_vote_methods(left), stages, None)
+        return Plan(None, left and _for_votes(left), stages, None)
     if "--eps" in given:
         stacks = parse_defences(left, options["--mask"], metric)
         return Plan(stacks, None, stages, Threat.of(options["--eps"], norm=norm))
     stacks = parse_methods(left or (), options["--mask"])
     return Plan(None if left is None else stacks, None, stages, None)
+
+
+def _for_votes(names: list[str]) -> list[str]:
+    for name in names:
+        if name.split("+")[0] in METHODS:
+            raise InputError(
+                f"'{name}' is for labels. With --votes, use {listed(VOTE_METHODS, 9)}."
+            )
+        if name not in VOTE_METHODS:
+            raise unknown_name("method", name, VOTE_METHODS)
+    return names

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trueup.errors import InputError, listed, unknown_name
+from trueup.errors import InputError
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.folds import assign_folds
 from trueup.numerics.likelihood import soft_loss, softmax
@@ -16,7 +15,6 @@ from trueup.progress import progress_bar
 from trueup.report.verification import VoteVerification, trials_of
 from trueup.uncertainty import class_thresholds, fit_sharpness, set_thresholds
 from trueup.workflows.evidence import Evidence
-from trueup.workflows.fitting.catalogue import METHODS, VOTE_METHODS
 from trueup.workflows.fitting.classifiers import logits_of
 from trueup.workflows.from_votes.pool import Pool
 from trueup.workflows.from_votes.recipes import AGGREGATORS, Recipes
@@ -48,21 +46,6 @@ class _Contender:
     @property
     def probs(self) -> Floats:
         return softmax(self.logits * self.sharpness + self.offsets)
-
-
-def parse_vote_methods(given: str | Iterable[str] | None) -> list[str] | None:
-    """Check the user's methods."""
-    if given is None:
-        return None
-    names = [name.strip().lower() for name in ([given] if isinstance(given, str) else given)]
-    for name in names:
-        if name.split("+")[0] in METHODS:
-            raise InputError(
-                f"'{name}' is for labels. With --votes, use {listed(VOTE_METHODS, 9)}."
-            )
-        if name not in VOTE_METHODS:
-            raise unknown_name("method", name, VOTE_METHODS)
-    return names or None
 
 
 def fit_pool(pool: Pool, evidence: Evidence, methods: list[str] | None, metric: str) -> Model:

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from trueup.models.boosting import Trees, grow_trees
-from trueup.models.head import WEAK_PENALTY
-from trueup.models.linear import Dense, LinearSolver
+from trueup.models.linear import WEAK_PENALTY, Dense, LinearSolver
 from trueup.numerics.arrays import Floats, Ints
 from trueup.workflows.from_votes.pool import Pool
 
