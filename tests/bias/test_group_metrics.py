@@ -126,3 +126,19 @@ def test_among_thousands_of_groups_the_small_are_pooled():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(InputError, match=message):
         group_metrics(*arguments)
+
+
+def test_tiny_groups_rarely_show_a_gap_that_is_not_there():
+    random, groups = np.random.default_rng(0), np.repeat(list("abcdefghijk"), [1000] + [3] * 10)
+    labels = random.random((100, len(groups))) < 0.5
+    predicted = labels ^ (random.random(labels.shape) < 0.03)
+    gaps = [
+        group_metrics(*pair, groups).gap("equalized-odds")
+        for pair in zip(labels, predicted, strict=True)
+    ]
+    assert sum(gap.low > 0 for gap in gaps) <= 5
+
+
+def test_scores_are_not_taken_for_predictions():
+    with pytest.raises(InputError, match="look like scores"):
+        group_metrics([0, 1, 0, 1], [0.2, 0.9, 0.4, 0.7], list("aabb"))

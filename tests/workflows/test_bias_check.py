@@ -155,3 +155,17 @@ def test_one_group_or_thousands_are_refused(cells, message):
     for workflow in (trueup.audit, trueup.fit):
         with pytest.raises(InputError, match=message):
             workflow(people().assign(g=cells), "y", group="g")
+
+
+@pytest.mark.parametrize("other", ["denied", "abandoned"])
+def test_unequal_selection_is_found_whichever_class_sorts_last(other):
+    frame = people(3000)
+    frame["y"] = np.where(frame["a"] > np.where(frame["sex"] == "M", 1.1, 1.9), "approved", other)
+    found = check(frame, group="sex")
+    assert found.status == "warn"
+    assert "the share predicted as 'approved'" in found.summary
+
+
+def test_a_group_column_that_new_rows_lack_is_named():
+    found = check(people(500), group="sex", ignore="sex", new=people(300, 1).drop(columns="sex"))
+    assert "--new lacks 'sex'" in found.summary

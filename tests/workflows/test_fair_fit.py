@@ -126,3 +126,26 @@ def test_the_default_loads_no_pytorch():
     code = "import sys, trueup; trueup.fit('data.csv', 'y', group='g')"
     code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_worst_group_with_few_held_out_rows_still_counts():
+    random = np.random.default_rng(0)
+    y = random.integers(0, 2, 8000)
+    colour = y ^ (random.random(8000) < 0.03)
+    x = random.normal(size=(8000, 2)) + np.c_[2 * y, 8 * colour]
+    model = trueup.fit(x[:1000], y[:1000], group=colour[:1000], method="dfr")
+    assert model.stages[0].metrics["plain_worst_group_accuracy"] < 0.6
+    assert (model.predict(x[1000:]) == y[1000:])[(colour != y)[1000:]].mean() > 0.65
+
+
+@pytest.mark.parametrize("name", ["a", "age"])
+def test_values_that_only_bear_a_features_name_are_not_read_from_it(name):
+    train, test = applicants(2000, 0), applicants(6000, 1)
+    model = trueup.fit(train, "y", group=(train["b"] > 0).rename(name), method="demographic-parity")
+    assert gap(model, test, "demographic-parity", test["b"] > 0) < 0.08
+
+
+def test_a_gap_that_wrong_labels_may_cause_is_said_to_be_so():
+    train = applicants(2000, 0)
+    train["y"] = (train["a"] + train["zip"] > 0.5) ^ (np.arange(2000) % 5 == 0)
+    assert "labels seem wrong" in trueup.fit(train, "y", group="g").stages[0].verdict

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from trueup.bias.groups import Groups, read_groups
 from trueup.bias.metrics import Gap, GroupMetrics, group_metrics
-from trueup.bias.parity import Tilt, fit_tilt
+from trueup.bias.parity import Tilt, fit_tilt, ripple_phases
 from trueup.bias.proxies import joint_proxy_score, proxy_scores
 from trueup.bias.slices import Slice, find_slices
 from trueup.bias.staleness import Staleness, measure_staleness
@@ -33,6 +33,7 @@ __all__ = [
     "measure_staleness",
     "proxy_scores",
     "read_groups",
+    "ripple_phases",
 ]
 
 __getattr__ = on_first_use(__name__, {"FairClassifier": "classifier"})  # scikit-learn loads slowly

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -17,7 +19,9 @@ from trueup.bias.parity import (
     MOST_GROUPS,
     checked_tolerance,
     fit_tilt,
+    hardly_overfits,
     joint_memberships,
+    ripple_phases,
     with_combinations,
 )
 from trueup.errors import InputError
@@ -73,15 +77,21 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # typ
         check_consistent_length(X, y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         columns = [column.largest(MOST_GROUPS) for column in as_columns(groups, len(y))]
+        for codes in (labels, *(column.codes for column in columns)):
+            if (np.bincount(codes) > 1).sum() < 2:
+                raise InputError("At least two classes and two groups need more than one row each.")
         self.estimator_ = self._inner().fit(X, y)
+        own = _logits(self.estimator_.predict_proba(X))
+        held_out = _logits(self._out_of_fold(X, y, labels))
         self.group_estimators_ = [self._inner().fit(X, column.codes) for column in columns]
         self.tilt_ = fit_tilt(
-            _logits(self._out_of_fold(X, y, labels)),
+            own if hardly_overfits(own, held_out, labels) else held_out,
             labels,
             joint_memberships([self._out_of_fold(X, c.codes, c.codes) for c in columns]),
             with_combinations(columns),
             self.constraint,
             tolerance=tolerance,
+            phases=_phases(X),
         )
         return self
 
@@ -89,7 +99,8 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # typ
         """The tilted probabilities, in the order of ``classes_``."""
         check_is_fitted(self)
         memberships = joint_memberships([e.predict_proba(X) for e in self.group_estimators_])
-        return softmax(self.tilt_.logits(_logits(self.estimator_.predict_proba(X)), memberships))
+        logits = _logits(self.estimator_.predict_proba(X))
+        return softmax(self.tilt_.logits(logits, memberships, _phases(X)))
 
     def predict(self, X: Any) -> Any:
         """The likeliest labels after the tilt."""
@@ -109,6 +120,21 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # typ
     def _out_of_fold(self, X: Any, y: Any, codes: Ints) -> Floats:
         folds = PredefinedSplit(assign_folds(codes, folds=_FOLDS, seed=self.random_state or 0))
         return cross_val_predict(self._inner(), X, y, cv=folds, method="predict_proba")
+
+
+def _phases(X: Any) -> Floats:
+    """The ripple over whatever an estimator takes: numbers on a tamed scale, the rest by hash."""
+    if issparse(X):
+        return _phases(X @ np.sin(np.arange(X.shape[1]) + 1))
+    frame = pd.DataFrame(X.reshape(len(X), -1) if isinstance(X, np.ndarray) else X).infer_objects()
+    points = np.empty(frame.shape)
+    for at, (_, cells) in enumerate(frame.items()):
+        if pd.api.types.is_numeric_dtype(cells):
+            points[:, at] = np.arcsinh(cells.to_numpy(float, na_value=0))
+        else:
+            hashes = pd.util.hash_array(cells.astype(str).to_numpy(object))
+            points[:, at] = np.where(cells.isna(), 0, hashes % 997)
+    return ripple_phases(points)
 
 
 def _logits(probs: Floats) -> Floats:

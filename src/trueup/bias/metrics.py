@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -118,6 +118,14 @@ class GroupMetrics:
 
     def gap(self, criterion: str, *, miss: float = 0.05) -> Gap:
         """The gap under a key of :data:`CRITERIA`, or in one rate; ``miss`` is 1 - confidence."""
+        if not (gaps := self.gaps(criterion, miss=miss)):
+            return Gap(np.nan)
+        surest = max(gaps, key=lambda gap: gap.low)
+        value, high = max(gap.value for gap in gaps), max(gap.high for gap in gaps)
+        return replace(surest, value=value, low=max(surest.low, 0), high=high)
+
+    def gaps(self, criterion: str, *, miss: float = 0.05) -> list[Gap]:
+        """The parts of :meth:`gap`, one for each rate and class; a ``low`` may be negative."""
         if criterion not in CRITERIA and criterion not in self.counts:
             raise unknown_name("criterion", criterion, [*CRITERIA, *self.counts])
         compared = [
@@ -126,15 +134,8 @@ class GroupMetrics:
             for column, rows in enumerate(self.counts[name][1].T)
             if len(defined := np.flatnonzero(rows)) > 1
         ]
-        if not compared:
-            return Gap(np.nan)
         pairs = sum(len(defined) * (len(defined) - 1) // 2 for *_, defined in compared)
-        gaps = [self._gap(*comparison, miss / pairs) for comparison in compared]
-        surest = max(gaps, key=lambda gap: gap.low)
-        value, high = max(gap.value for gap in gaps), max(gap.high for gap in gaps)
-        return Gap(
-            value, max(surest.low, 0), high, surest.rate, surest.label, surest.above, surest.below
-        )
+        return [self._gap(*comparison, miss / pairs) for comparison in compared]
 
     @property
     def disparate_impact(self) -> float:
@@ -203,6 +204,8 @@ def group_metrics(labels: Any, predicted: Any, groups: Any, positive: Any = None
     classes, (truth, chosen) = distinct.tolist(), np.split(codes, 2)
     if len({isinstance(label, str) for label in classes}) > 1:
         raise InputError(f"The labels and predictions mix text and numbers: {listed(classes)}.")
+    if predicted.dtype.kind == "f" and (predicted[~np.isin(chosen, truth)] % 1).any():
+        raise InputError("The predictions look like scores. Give the predicted labels.")
     if positive is not None and positive not in classes:
         raise InputError(f"The positive class '{positive}' is not among {listed(classes)}.")
     position = default_positive(classes) if positive is None else classes.index(positive)

@@ -5,7 +5,9 @@ thresholds; where the group is not known, a row gets the offsets of the groups i
 
 Thresholds cannot equalise the odds if one group is easier to classify than another (Hardt, Price
 and Srebro, 2016). The usual remedy tosses a coin for some of that group's rows. Here a fast
-ripple in the score does the coin's work, so that one row always gets one answer.
+ripple over the features does the coin's work, so that one row always gets one answer. It must not
+run over the scores of a model that is then refitted: trees give many rows one score, and all those
+would share one toss, which the refit changes.
 """
 
 from __future__ import annotations
@@ -39,6 +41,9 @@ _STEPS = 40
 _RIDGE = 1e-4
 _FREQUENCY = 60.0
 _FIRST_RIPPLES = (0.0, 2.5)  # at 0 a ripple has no gradient, so both starts are tried
+_LEAST_OVERFIT = 0.015  # in nats a row
+_TIE_BREAK = 0.1  # the height of a ripple that only parts equal scores
+_HARD, _MOST_BLUR = 1e-4, 0.01  # the real decisions' temperature, and the loss that it may add
 _RIPPLE_PRICE = 1e-3  # in accuracy, so that there is none where thresholds do about as well
 
 
@@ -54,10 +59,14 @@ class Tilt:
     offsets: Floats
     ripples: Floats
 
-    def logits(self, logits: Floats, memberships: Floats) -> Floats:
-        """The tilted scores. A row whose memberships are all zero keeps its probabilities."""
+    def logits(self, logits: Floats, memberships: Floats, phases: Floats | None = None) -> Floats:
+        """The tilted scores, from arguments like those of :func:`fit_tilt`.
+
+        A row whose memberships are all zero keeps its probabilities.
+        """
         scores = log_softmax(logits.astype(np.float64), axis=1)
-        return scores + memberships @ self.offsets + memberships @ self.ripples * _ripple(scores)
+        ripples = memberships @ self.ripples * _ripple(scores, phases)
+        return scores + memberships @ self.offsets + ripples
 
 
 def fit_tilt(
@@ -68,6 +77,7 @@ def fit_tilt(
     constraint: str = "equalized-odds",
     *,
     tolerance: float | None = None,
+    phases: Floats | None = None,
 ) -> Tilt:
     """Find the most accurate tilt whose gaps, for each class against the rest, are small enough.
 
@@ -81,8 +91,12 @@ def fit_tilt(
         divisions: The true groups. The constraint holds within each division.
         constraint: A key of :data:`TOLERANCES`.
         tolerance: The gap to leave.
+        phases: From :func:`ripple_phases`. Without them the ripple runs over the scores, which
+            suits only scores that vary smoothly.
     """
     tolerance = checked_tolerance(constraint, tolerance)
+    if not np.isin(labels, np.arange(logits.shape[1])).all():
+        raise InputError("The labels must number the columns of the logits, from 0.")
     rows = sample_rows(len(labels), WORKING_CELLS // logits.shape[1])
     scores, memberships = log_softmax(logits[rows].astype(np.float64), axis=1), memberships[rows]
     # Classes come first from here on: sums over a few long rows are far quicker.
@@ -90,22 +104,34 @@ def fit_tilt(
     odds = constraint == "equalized-odds"
     counted = [truth, ~truth] if odds else [np.ones_like(truth)]
     excesses = [_Excess(d.take(rows), among, tolerance) for d in divisions for among in counted]
-    terms = np.stack([np.ones_like(scores.T), _ripple(scores).T][: 1 + odds])
-    objective = _Objective(scores.T, terms, memberships.T, excesses)
-    shape = len(terms), scores.shape[1], memberships.shape[1]
-    size, overlap = shape[1] * shape[2], max(memberships.sum(axis=1).mean(), 1)
-    bounds = [(None, None)] * size + [(0.0, None)] * size * odds
+    ripple = _ripple(scores, None if phases is None else phases[rows])
+    terms = np.stack([np.ones_like(scores.T), ripple.T][: 1 + odds])
+    tilt, blurred = _anneal(_Objective(scores.T, terms, memberships.T, excesses))
+    if not blurred:
+        return tilt
+    # Many rows share a score at a threshold, and only a slight ripple can part them.
+    parted = scores + _TIE_BREAK * memberships.sum(axis=1, keepdims=True) * ripple
+    tilt, _ = _anneal(_Objective(log_softmax(parted, axis=1).T, terms, memberships.T, excesses))
+    return Tilt(tilt.offsets, tilt.ripples + _TIE_BREAK)
 
-    def anneal(ripple: float) -> tuple[Floats, float]:
-        point: Floats = np.repeat([0.0, ripple / overlap][: len(terms)], size)
-        for temperature, stiffness in _ROUNDS:
-            step = partial(objective, temperature, stiffness)
-            point, loss = descend(step, point, steps=_STEPS, bounds=bounds)
-        return point, loss
 
-    point, _ = min(map(anneal, _FIRST_RIPPLES[: 1 + odds]), key=lambda found: found[1])
-    offsets, *ripples = point.reshape(shape).mT
-    return Tilt(offsets, ripples[0] if odds else np.zeros_like(offsets))
+def ripple_phases(points: Floats) -> Floats:
+    """Where each row lies on the ripple, from (rows, dimensions) features of about unit scale."""
+    direction = np.cos(np.arange(points.shape[1]) ** 2)  # an arbitrary one
+    return _FREQUENCY * np.einsum("nd,d->n", points, direction)
+
+
+def hardly_overfits(own: Floats, held_out: Floats, labels: Ints) -> bool:
+    """Whether a model's ``own`` logits for its training rows are as honest as held-out ones.
+
+    If so, its tilt should be fitted to them. A simple model's scores come in lumps, and each
+    fold's model puts those elsewhere, so their threshold can leave a whole lump on the wrong side.
+    """
+    seen, unseen = (
+        log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean()
+        for logits in (own, held_out)
+    )
+    return bool(seen - unseen < _LEAST_OVERFIT)
 
 
 def joint_memberships(columns: Sequence[Floats]) -> Floats:
@@ -132,8 +158,28 @@ def checked_tolerance(constraint: str, tolerance: float | None) -> float:
     return TOLERANCES[constraint] if tolerance is None else tolerance
 
 
-def _ripple(scores: Floats) -> Floats:
-    return np.sin(_FREQUENCY * (scores - scores.mean(axis=1, keepdims=True)))
+def _ripple(scores: Floats, phases: Floats | None) -> Floats:
+    """(rows, classes) values from -1 to 1, which favour each class in turn."""
+    phases, classes = ripple_phases(scores) if phases is None else phases, scores.shape[1]
+    return np.sin(phases[:, None] + 2 * np.pi * np.arange(classes) / classes)
+
+
+def _anneal(objective: _Objective) -> tuple[Tilt, bool]:
+    """The best tilt, and whether it meets the constraint only while decisions are soft."""
+    terms, classes, groups = objective.shape
+    bounds = [(None, None)] * classes * groups + [(0.0, None)] * classes * groups * (terms - 1)
+
+    def start_from(height: float) -> tuple[Floats, float]:
+        point: Floats = np.repeat([0.0, height / objective.overlap][:terms], classes * groups)
+        for temperature, stiffness in _ROUNDS:
+            step = partial(objective, temperature, stiffness)
+            point, loss = descend(step, point, steps=_STEPS, bounds=bounds)
+        return point, loss
+
+    point, loss = min(map(start_from, _FIRST_RIPPLES[:terms]), key=lambda found: found[1])
+    offsets, *ripples = point.reshape(objective.shape).mT
+    blur = objective(_HARD, _ROUNDS[-1][1], point)[0] - loss
+    return Tilt(offsets, ripples[0] if ripples else np.zeros_like(offsets)), blur > _MOST_BLUR
 
 
 class _Excess:
@@ -174,10 +220,12 @@ class _Objective:
         probs = np.exp(self._scores)
         self._costs = (probs.max(axis=0) - probs) / scores.shape[1]
         self._shares, self._excesses = memberships.mean(axis=1), excesses
+        self.shape = len(terms), len(scores), len(memberships)
+        self.overlap = max(self._shares.sum(), 1)
 
     def __call__(self, temperature: float, stiffness: float, point: Floats) -> tuple[float, Floats]:
         """The value and its gradient."""
-        weights = point.reshape(*self._terms.shape[:2], -1)
+        weights = point.reshape(self.shape)
         shifts = weights.astype(np.float32) @ self._memberships * self._terms
         tilted = self._scores + shifts.sum(axis=0)
         chosen = np.exp(((tilted - tilted.max(axis=0)) / temperature).clip(min=-30))

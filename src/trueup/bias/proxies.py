@@ -31,6 +31,7 @@ def proxy_scores(frame: Any, groups: Any, *, seed: int = 0) -> pd.Series:
         >>> proxy_scores(frame, ["m", "f"] * 200).round(1).to_dict()
         {'title': 1.0, 'floor': 0.0}
     """
+    frame = frame if hasattr(frame, "columns") else pd.DataFrame(frame)
     codes, halves = _halves(groups, len(frame), seed)
     prior, blind = np.bincount(codes) / len(codes), entropy(codes)
 
@@ -49,7 +50,7 @@ def joint_proxy_score(points: Floats, groups: Any, *, seed: int = 0) -> float:
     codes, halves = _halves(groups, len(points), seed)
     rows = sample_rows(len(codes), _MOST_ROWS, seed)
     targets, seen = np.eye(codes.max() + 1, dtype=np.float32)[codes[rows]], halves[rows] == 0
-    sample = np.asarray(points[rows], np.float32)
+    sample = np.asarray(points)[rows].astype(np.float32)
     head = LinearSolver(sample, targets.shape[1]).fit(np.flatnonzero(seen), targets[seen], _PENALTY)
     loss = recalibrated_loss(head.logits(sample[~seen]), targets[~seen], soft_loss)
     return _explained(loss, entropy(codes[rows][~seen]))

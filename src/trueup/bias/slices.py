@@ -82,6 +82,8 @@ def find_slices(
         >>> find_slices(pd.DataFrame({"age": age}), wrong)[0].description
         'age >= 70'
     """
+    if not pd.Series(np.ravel(outcome)).isin([0, 1, False, True]).all():
+        raise InputError("The outcome must be true or false for each row.")
     flags = np.asarray(outcome, bool)
     if flags.ndim != 1 or np.ndim(features) != 2 or len(features) != len(flags):
         raise InputError(
@@ -93,6 +95,8 @@ def find_slices(
     if len(flags) < FEWEST_ROWS or not flags.any() or flags.all():
         return []
     chances = np.full(len(flags), flags.mean()) if expected is None else np.asarray(expected, float)
+    if chances.shape != flags.shape:
+        raise InputError(f"There are {len(flags):,} outcomes, but {chances.size:,} expected ones.")
     searched = np.random.default_rng(seed).permutation(len(flags)) < searching
     candidates = list(_candidates(_searcher(features, fewest), flags, chances, searched))
 
@@ -107,8 +111,10 @@ def find_slices(
             spread = np.sqrt((chances * (1 - chances))[inside].sum() + 1)
             p_value = max(p_value, ndtr((chances[inside].sum() - hits + 0.5) / spread))
         if (p_value := float(p_value) * len(candidates)) <= level:
-            rates = hits / rows, *share_interval(hits, rows), float(flags[outside].mean())
-            found.append(_slice(candidate, flags, *rates, float(chances[inside].mean()), p_value))
+            rates = hits / rows, *share_interval(hits, rows)
+            others = float(flags[outside].mean()), float(chances[inside].mean()), p_value
+            description, typical, bounds = _outline(candidate, flags)
+            found.append(Slice(description, candidate.members, *rates, *others, typical, bounds))
     return sorted(found, key=lambda piece: piece.p_value)
 
 
@@ -119,6 +125,8 @@ def _searcher(features: Any, fewest: int) -> _Search:
     if hasattr(features, "columns"):
         bins = [Bins.of(pd.Series(features[name], name=name)) for name in features.columns]
         return lambda rows, excess, variance: best_rule(bins, rows, excess, variance, fewest)
+    if np.asarray(features).dtype.kind not in "biuf":
+        raise InputError("Embeddings must be numbers. Pass a table as a frame.")
     points = np.asarray(features, np.float32)
     if not np.isfinite(points).all():
         raise InputError("The embeddings hold NaN or infinite values.")
@@ -138,12 +146,8 @@ def _candidates(
         rows = rows[~found.members[rows]]
 
 
-def _slice(candidate: Rule | Region, flags: Flags, *figures: float) -> Slice:
-    rate, low, high, elsewhere, expected, p_value = figures
-    description, typical, bounds = "", np.zeros(0, int), 0
+def _outline(candidate: Rule | Region, flags: Flags) -> tuple[str, Ints, int]:
+    """A slice's description, typical rows and bounds."""
     if isinstance(candidate, Rule):
-        description, bounds = candidate.description, candidate.bounds
-    else:
-        typical = candidate.nearest[np.argsort(~flags[candidate.nearest], kind="stable")]
-    rates = rate, low, high, elsewhere, expected
-    return Slice(description, candidate.members, *rates, p_value, typical, bounds)
+        return candidate.description, np.zeros(0, int), candidate.bounds
+    return "", candidate.nearest[np.argsort(~flags[candidate.nearest], kind="stable")], 0

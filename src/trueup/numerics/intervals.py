@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaln, logsumexp, ndtri
+from scipy.special import betaincinv, betaln, logsumexp, ndtri
 
 from trueup.numerics.arrays import Floats
+
+_FEW_ROWS = 30
 
 
 def share_intervals(hits: ArrayLike, rows: ArrayLike, miss: float = 0.05) -> tuple[Floats, Floats]:
@@ -39,14 +41,26 @@ def difference_intervals(
 ) -> tuple[Floats, Floats]:
     """Newcombe's intervals for the first share less the second; each is (hits, rows above 0).
 
+    A share of under 30 rows contributes its exact interval, since Wilson's is too narrow there.
+
     >>> [round(float(end), 4) for end in difference_intervals((56, 70), (48, 80))]
     [0.0524, 0.3339]
     """
     one, other = np.divide(*first), np.divide(*second)
-    (one_low, one_high), (low, high) = share_intervals(*first, miss), share_intervals(*second, miss)
+    (one_low, one_high), (low, high) = _safe_intervals(*first, miss), _safe_intervals(*second, miss)
     return (
         one - other - np.hypot(one - one_low, high - other),
         one - other + np.hypot(one_high - one, other - low),
+    )
+
+
+def _safe_intervals(hits: ArrayLike, rows: ArrayLike, miss: float) -> tuple[Floats, Floats]:
+    hits, rows = np.asarray(hits, float), np.asarray(rows, float)
+    low, high = share_intervals(hits, rows, miss)
+    few = rows < _FEW_ROWS
+    return (
+        np.where(few & (hits > 0), betaincinv(hits, rows - hits + 1, miss / 2), low),
+        np.where(few & (hits < rows), betaincinv(hits + 1, rows - hits, 1 - miss / 2), high),
     )
 
 

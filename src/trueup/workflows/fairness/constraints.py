@@ -13,7 +13,7 @@ from trueup.bias.parity import TOLERANCES, Tilt, fit_tilt, with_combinations
 from trueup.errors import InputError, listed
 from trueup.numerics.arrays import Flags, Floats
 from trueup.numerics.metrics import paired_scores
-from trueup.report.result import count
+from trueup.report.result import count, percent
 from trueup.report.verification import Stage
 from trueup.workflows.fairness.account import (
     TITLE,
@@ -30,6 +30,8 @@ from trueup.workflows.model import Model
 
 _DEFAULT = "equalized-odds"
 _LEFT_OF_GAP = (0.0, 0.35, 0.65)  # what the default tries, until one is cheap enough
+_FELT_RIPPLE = 0.2
+_NOISY_FROM = 0.02
 _COST_PER_ERROR, _COSTS = 0.1, (0.005, 0.02)
 
 
@@ -105,7 +107,8 @@ class _Trials:
         logits = scores.logits.astype(np.float64)
         for fold in np.unique(self._folds[self._folds >= 0]):
             own = self._folds == fold
-            logits[own] = self._fit(~own, tolerance).logits(logits[own], scores.memberships[own])
+            tilt = self._fit(scores.logits, ~own, tolerance)
+            logits[own] = tilt.logits(logits[own], scores.memberships[own], scores.phases[own])
         measured = self._measure(logits)
         (plain, score), margins = paired_scores(
             work.verification.metric,
@@ -120,7 +123,8 @@ class _Trials:
     def ship(self, outcome: _Outcome) -> Model:
         """The model with a tilt that is fitted to all scored rows."""
         scores, work, gain, margin = self._scores, self._work, outcome.gain, outcome.margin
-        tilt = self._fit(self._grouped, outcome.tolerance)
+        base = scores.base()
+        tilt = self._fit(scores.of_refit(base), self._grouped, outcome.tolerance)
         verdict = (
             f"The {self._constraint} gap is now {describe(outcome.gap)}; without the constraint it "
             f"is {describe(self.plain_gap)}. {work.verification.metric.capitalize()} changes by "
@@ -130,9 +134,10 @@ class _Trials:
         if outcome.tolerance > TOLERANCES[self._constraint]:
             verdict += " Narrowing it further costs more; --method equalized-odds does so anyway."
         elif outcome.gap.low > outcome.tolerance:
-            verdict += f" The aim of {100 * outcome.tolerance:.0f} points was missed."
+            verdict += f" The aim of {count(round(100 * outcome.tolerance), 'point')} was missed."
         elif outcome.gap.high > 0.1 + outcome.tolerance:
             verdict += " Some groups have too few rows to verify that it is small."
+        verdict += self._noise_caveat()
         metrics = figures(outcome.measured) | figures(self.plain, "plain_")
         metrics |= {"method": self._constraint, "tolerance": outcome.tolerance}
         stage = Stage(
@@ -143,30 +148,41 @@ class _Trials:
             metrics,
         )
         judging = np.searchsorted(scores.rows, work.split.judging)
-        classifier = Tilted(scores.base(), scores.readers(), tilt)
+        classifier = Tilted(base, scores.readers(), tilt)
         return work.assemble(classifier, outcome.logits[judging].astype(np.float32), stage=stage)
 
     def leave(self, verdict: str) -> Model:
         """The model as it was, with its figures."""
         metrics = {"method": "plain"} | figures(self.plain)
         table = group_table({"plain": self.plain})
+        verdict += self._noise_caveat()
         return self._work.unchanged(Stage(TITLE, verdict, table, self._basis(), metrics))
 
-    def _fit(self, among: Flags, tolerance: float) -> Tilt:
+    def _fit(self, logits: Floats, among: Flags, tolerance: float) -> Tilt:
         scores, among = self._scores, among & self._grouped
         rows = scores.rows[among]
         return fit_tilt(
-            scores.logits[among],
+            logits[among],
             self._work.beliefs.labels[rows],
             scores.memberships[among],
             [groups.take(rows) for groups in self._divisions],
             self._constraint,
             tolerance=tolerance,
+            phases=scores.phases[among],
         )
 
     def _measure(self, logits: Floats) -> list[GroupMetrics]:
         rows, predicted = self._scores.rows[self._checked], logits[self._checked].argmax(axis=1)
         return measure(self._work, self._divisions, rows, predicted)
+
+    def _noise_caveat(self) -> str:
+        noise = self._work.verification.noise_rate
+        if self._constraint != "equalized-odds" or noise < _NOISY_FROM:
+            return ""
+        return (
+            f" About {percent(noise)} of the labels seem wrong, and the gap is measured against "
+            "them. Wrong labels alone open a gap where the groups' shares of a class differ."
+        )
 
     def _basis(self) -> str:
         return (
@@ -179,14 +195,15 @@ class _Trials:
         sentences = []
         if read := [groups.name for groups, lookup in pairs if lookup]:
             sentences.append(
-                f"Thresholds depend on {listed(read)}; a new group keeps the plain ones."
+                f"Thresholds depend on {listed(read)}; a new group gets those of empty cells, or "
+                "else the plain ones."
             )
         if guessed := [groups.name for groups, lookup in pairs if not lookup]:
             sentences.append(
                 f"Predicting does not need {listed(guessed)}: thresholds depend on each group's "
                 "chance, given the features."
             )
-        if tilt.ripples.max() > 0.1:
+        if tilt.ripples.max() > _FELT_RIPPLE:
             sentences.append(
                 "Thresholds were not enough, so close calls in the better-served groups are "
                 "deliberately made less accurate."

@@ -10,12 +10,12 @@ import numpy as np
 
 from trueup.bias.groups import Groups
 from trueup.bias.lookup import Lookup
-from trueup.bias.parity import joint_memberships
+from trueup.bias.parity import hardly_overfits, joint_memberships, ripple_phases
 from trueup.models.boosting import Trees
 from trueup.models.linear import Dense, recalibrated_loss
 from trueup.models.tabular import TableEncoder
 from trueup.models.words import WordEncoder
-from trueup.numerics.arrays import Floats, Ints
+from trueup.numerics.arrays import Floats, Ints, sample_rows
 from trueup.numerics.folds import assign_folds
 from trueup.numerics.likelihood import forward_loss, softmax
 from trueup.uncertainty import fit_sharpness
@@ -28,6 +28,8 @@ from trueup.workflows.fitting.stages import Groundwork
 _FOLDS = 4
 _ENOUGH_ROWS = 40_000
 _SMALL_TABLE = 10_000
+_LEAST_READ = 0.999
+_OVERFIT_ROWS = 5_000
 _LEAST_OVERFIT = 0.02  # in accuracy
 
 
@@ -80,6 +82,20 @@ class Scores:
     def memberships(self) -> Floats:
         """The chance of each group, from the features alone."""
         return joint_memberships([chances for _, chances in self._readers])
+
+    @cached_property
+    def phases(self) -> Floats:
+        """Where the rows lie on the ripple."""
+        return ripple_phases(self.groundwork.split.features.points)[self.rows]
+
+    def of_refit(self, base: Blend) -> Floats:
+        """The logits to fit the shipped tilt to: those of ``base``, unless it overfits."""
+        features, labels = self.groundwork.split.features, self.groundwork.beliefs.labels
+        some = sample_rows(len(self.rows), _OVERFIT_ROWS)
+        own = logits_of(base, features, self.rows[some])
+        if not hardly_overfits(own, self.logits[some], labels[self.rows[some]]):
+            return self.logits
+        return own if len(some) == len(self.rows) else logits_of(base, features, self.rows)
 
     def base(self) -> Blend:
         """The classifier behind :attr:`logits`, refitted on all rows."""
@@ -184,4 +200,8 @@ def _lookup(features: Features, groups: Groups) -> Lookup | None:
     worded = np.array([isinstance(part, WordEncoder) for part in encoder.encoders])
     at = list(encoder.kinds).index(groups.name)
     widths = np.where(worded, np.bincount(table.owners, minlength=len(worded)), 1)
-    return None if worded[at] else Lookup.fit(table.cells, int(widths[:at].sum()), groups)
+    lookup = Lookup.fit(table.cells, int(widths[:at].sum()), groups)
+    # Values that were passed for the group may bear a column's name without following from it.
+    follows = (lookup.chances(table.cells).argmax(axis=1) == groups.codes).mean() > _LEAST_READ
+    memorised = len(lookup.edges) >= 2 * len(groups.names)
+    return lookup if follows and not (memorised or worded[at]) else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from trueup.bias.groups import FEWEST_FOR_A_RATE, Groups, intersect
@@ -18,6 +20,7 @@ from trueup.workflows.fitting.classifiers import logits_of
 from trueup.workflows.fitting.stages import Groundwork
 from trueup.workflows.model import Model
 
+_PRIOR_ROWS = 3
 _ABSENT = -30.0  # the logit of a class that no training row has
 
 
@@ -33,19 +36,19 @@ def lift_worst_group(groundwork: Groundwork, columns: list[Groups], names: list[
         for name, scored in logits.items()
     }
     worst = {name: _worst_accuracy(metrics[0]) for name, metrics in measured.items()}
-    best = max(worst, key=lambda name: worst[name][0])  # the first of equals, which is plain
+    best = max(worst, key=lambda name: worst[name].shrunk)  # the first of equals, which is plain
     shown = "; ".join(
         f"{name} {100 * value:.1f} (95% interval {100 * low:.0f} to {100 * high:.0f})"
-        for name, (value, low, high) in worst.items()
+        for name, (value, low, high, _) in worst.items()
     )
     outcome = f"The model is '{best}'" + ", whose gain could be chance" * (
-        worst[best][1] <= worst["plain"][0]
+        worst[best].low <= worst["plain"].value
     )
     metrics = figures(measured[best]) | figures(measured["plain"], "plain_")
     metrics |= {
         "method": best,
-        "worst_group_accuracy": worst[best][0],
-        "plain_worst_group_accuracy": worst["plain"][0],
+        "worst_group_accuracy": worst[best].value,
+        "plain_worst_group_accuracy": worst["plain"].value,
     }
     stage = Stage(
         TITLE,
@@ -53,7 +56,7 @@ def lift_worst_group(groundwork: Groundwork, columns: list[Groups], names: list[
         + ("No method beat the plain model." if best == "plain" else f"{outcome}."),
         group_table(measured),
         f"Percentages with 95% intervals, on {count(len(split.judging), 'held-out row')} as "
-        f"labelled. A group's classes with under {FEWEST_FOR_A_RATE} of them count as one. "
+        f"labelled. A group's classes with under {FEWEST_FOR_A_RATE} of them are pooled. "
         "Predicting needs only the features.",
         metrics,
     )
@@ -79,13 +82,23 @@ def _train(name: str, work: Groundwork, groups: Groups, rows: Ints, targets: Flo
     return Dense([weights], [biases])
 
 
-def _worst_accuracy(metrics: GroupMetrics) -> tuple[float, float, float]:
-    """The lowest accuracy on a class within a group, and the ends of its interval."""
-    cells = metrics.groups.codes * len(metrics.classes) + metrics.truth
-    small = np.bincount(cells)[cells] < FEWEST_FOR_A_RATE
-    _, cells = np.unique(np.where(small, -1 - metrics.groups.codes, cells), return_inverse=True)
-    hits, rows = np.bincount(cells, metrics.truth == metrics.predicted), np.bincount(cells)
-    counted = rows >= min(FEWEST_FOR_A_RATE, rows.max())
-    hits, rows = hits[counted], rows[counted]
+class _Worst(NamedTuple):
+    value: float
+    low: float
+    high: float
+    shrunk: float  # towards the overall accuracy, so that one stray row decides nothing
+
+
+def _worst_accuracy(metrics: GroupMetrics) -> _Worst:
+    """The lowest accuracy on a class within a group. Small ones are pooled, but never left out."""
+    codes, right = metrics.groups.codes, metrics.truth == metrics.predicted
+    cells = codes * len(metrics.classes) + metrics.truth
+    for pool in (-2 - codes, -1):  # within each group, then all that are still small
+        _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+        cells = np.where(sizes[cells] < FEWEST_FOR_A_RATE, pool, cells)
+    _, cells, rows = np.unique(cells, return_inverse=True, return_counts=True)
+    hits = np.bincount(cells, right)
     low, high = share_intervals(hits, rows)
-    return float((hits / rows).min()), float(low.min()), float(high.min())
+    shrunk = (hits + _PRIOR_ROWS * right.mean()) / (rows + _PRIOR_ROWS)
+    at = shrunk.argmin()
+    return _Worst(*map(float, (hits[at] / rows[at], low.min(), high[at], shrunk[at])))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -50,13 +51,8 @@ def _judge_column(
     name = groups.name
     gaps = {criterion: measured.gap(criterion, miss=miss) for criterion in _CRITERIA}
     status, sentences, actions = _error_gaps(measured, gaps)
-    selection = gaps["demographic-parity"]
-    if selection.low > _WARN_FROM and selection.below[1] < _FOUR_FIFTHS * selection.above[1]:
-        labelled = measured.gap("base_rate").value
-        sentences.append(
-            f"{_describe(name, selection)} The labels themselves differ by "
-            f"{100 * labelled:.0f} points."
-        )
+    if selection := _unequal_selection(measured, miss):
+        sentences.append(selection)
         actions.append(
             f"If '{name}' should not bear on how often a class is predicted, use "
             f"trueup fit --group '{name}' --method demographic-parity."
@@ -133,6 +129,25 @@ def _error_gaps(
     )
     status = Status.FAIL if odds.low >= _FAIL_FROM else Status.WARN
     return status, [_describe(name, gap) for gap in shown], [action]
+
+
+def _unequal_selection(measured: GroupMetrics, miss: float) -> str | None:
+    """The surest breach of the four-fifths rule. Either of two classes may be the wanted one."""
+    each = replace(measured, positive=None)
+    mirrored = len(measured.classes) == 2  # then the two classes' comparisons are one
+    breaches = [
+        gap
+        for gap in each.gaps("demographic-parity", miss=miss * (1 + mirrored))
+        if gap.low > _WARN_FROM and gap.below[1] < _FOUR_FIFTHS * gap.above[1]
+    ]
+    if not breaches:
+        return None
+    gap, groups = breaches[-1] if mirrored else max(breaches, key=lambda g: g.low), measured.groups
+    labelled = each.rates("base_rate")[:, measured.classes.index(gap.label)]
+    above, below = (labelled[groups.names.index(name)] for name, _ in (gap.above, gap.below))
+    return (
+        f"{_describe(groups.name, gap)} In the labels it is {percent(above)} and {percent(below)}."
+    )
 
 
 def _describe(column: str, gap: Gap) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trueup.bias import Groups, find_slices
+from trueup.errors import listed
 from trueup.numerics.arrays import Ints, sample_rows
 from trueup.numerics.intervals import difference_intervals
 from trueup.report import CheckResult, Status
@@ -55,7 +56,10 @@ def judge_selection(evidence: Evidence, judged: Judged) -> CheckResult:
         }
     }
     if not found:
-        return CheckResult(Status.PASS, "The data covers the kinds of row in --new.", metrics)
+        summary = "The data covers the kinds of row in --new."
+        if absent := [name for name in evidence.dataset.groups if name not in evidence.new.groups]:
+            summary += f" --new lacks {listed(absent)}, so only the features were compared."
+        return CheckResult(Status.PASS, summary, metrics)
     first = found[0]
     lines = [[name, percent(share), percent(new_share)] for name, share, new_share in found]
     return CheckResult(

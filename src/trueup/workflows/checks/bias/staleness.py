@@ -58,7 +58,8 @@ def judge_staleness(evidence: Evidence, judged: Judged, times: pd.Series) -> Che
         "staleness": found and asdict(found),
         "accuracy_by_period": {name: float(share) for name, share, *_ in points},
     }
-    curve = Curve(f"Accuracy by '{times.name}', from each date or value on", points)
+    numbered = [(str(at), *point[1:]) for at, point in enumerate(points, 1)]
+    curve = Curve(f"Accuracy in each period of '{times.name}', oldest first", numbered)
     if sentences:
         action = (
             "Train on recent rows, or weight them up, and test on the latest, not a random split."
