@@ -118,7 +118,7 @@ def test_a_row_among_its_neighbours_is_less_remote_than_one_as_near_beside_them(
         (lambda net, x: ood.Detector(net, "enrgy"), "Did you mean 'energy'"),
         (lambda net, x: ood.Detector(net).scores(x), "Fit the detector"),
         (lambda net, x: ood.Detector(net, "msp").flags(x), "calibrate"),
-        (lambda net, x: ood.Detector(net, "msp").calibrate(x[:9]).flags(x), "needs 19 calibration"),
+        (lambda net, x: ood.Detector(net, "msp").calibrate(x[:9]).flags(x), "at least 19 known"),
         (lambda net, x: ood.Detector(net).fit(x, [0, 1]), "one label for each"),
         (lambda net, x: ood.Detector(net).fit(x[:, :5]), "fails on inputs of shape"),
         (lambda net, x: ood.Detector(net).fit(x[:0]), "no rows"),
@@ -132,3 +132,47 @@ def test_a_row_among_its_neighbours_is_less_remote_than_one_as_near_beside_them(
 def test_misuse_is_named(net, digits, misuse, cause):
     with pytest.raises(InputError, match=cause):
         misuse(net, digits[0])
+
+
+@pytest.mark.parametrize("size", [1e20, 1e37])
+def test_a_huge_row_is_flagged(digits, size):
+    x, y, held_out, known, _ = digits
+    assert ood.Detector().fit(x, y).calibrate(held_out).flags(size * known).all()
+
+
+@pytest.mark.parametrize("precision", [torch.float16, torch.bfloat16])
+def test_a_last_softmax_is_undone_at_half_precision(net, digits, precision):
+    half = copy.deepcopy(net).to(precision)
+    plain, squashed = (
+        ood.Detector(model, "energy").scores(digits[3])
+        for model in (half, nn.Sequential(half, nn.Softmax(1)))
+    )
+    np.testing.assert_array_equal(squashed, plain)
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(9, 8), nn.Linear(8, 3)
+
+    def forward(self, input_ids, attention_mask):
+        return {"logits": self.head((self.words(input_ids) * attention_mask[..., None]).sum(dim=1))}
+
+
+def test_a_dict_of_inputs_reaches_the_network_whole():
+    torch.manual_seed(0)
+    net, y = Masked(), torch.randint(3, (300,))
+    x = {"attention_mask": torch.randint(2, (300, 5)), "input_ids": torch.randint(9, (300, 5))}
+    expected = net(**x)["logits"].detach()
+    np.testing.assert_allclose(ood.Detector(net).outputs(x).logits, expected, atol=1e-6)
+    rows = [{"label": y[at]} | {key: part[at] for key, part in x.items()} for at in range(300)]
+    given, own = (
+        ood.Detector(net, "mahalanobis").fit(*data).scores(x)
+        for data in ((x, y), (DataLoader(rows, 64),))
+    )
+    np.testing.assert_allclose(own, given, rtol=1e-3)
+    with pytest.raises(InputError, match="not tokens"):
+        ood.Detector(net, "odin").scores(x)
+    with pytest.raises(InputError, match="Tokenise"):
+        ood.Detector(net).fit(["a text"])
+    assert not net._forward_pre_hooks

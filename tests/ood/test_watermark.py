@@ -1,5 +1,7 @@
 """Watermarking against a descent written out by hand, and for its effect."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,13 @@ def test_huge_logits_do_not_overflow_the_energy_form():
 def test_bad_input_is_named(network, inputs, options, message):
     with pytest.raises(InputError, match=message):
         watermark(network, inputs, Y, **options)
+
+
+def test_a_last_softmax_and_half_precision_change_little(network):
+    squashed, half = nn.Sequential(network, nn.Softmax(1)), deepcopy(network).bfloat16()
+    plain, same, close = (
+        watermark(model, X[:100], Y[:100], epochs=1) for model in (network, squashed, half)
+    )
+    assert same.pattern.equal(plain.pattern)
+    assert (close.pattern == plain.pattern).float().mean() > 0.8
+    assert np.isfinite(Detector(close, "energy").scores(X)).all()

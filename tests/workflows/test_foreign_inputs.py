@@ -132,3 +132,60 @@ def test_rows_that_come_in_runs_of_one_writer_do_not_inflate_false_alarms():
 
     model = trueup.fit(*runs(400), method="plain")
     assert model.assess(runs(400)[0])["ood"].mean() < 0.09
+
+
+@pytest.mark.parametrize(("rows", "trusted"), [(30, 0), (300, 9)])
+def test_the_alarm_works_with_too_few_held_out_rows(rows, trusted):
+    random, rates = np.random.default_rng(0), []
+    for _ in range(8):
+        clean = blobs(random, trusted) if trusted else None
+        model = trueup.fit(*blobs(random, rows), clean=clean, method="plain")
+        known = blobs(random, 300)[0]
+        assert model.assess(known + 10)["ood"].all()
+        rates.append(model.assess(known)["ood"].mean())
+    assert np.mean(rates) < 0.07
+    with pytest.raises(trueup.InputError, match="needs 19 held-out rows"):
+        trueup.fit(*blobs(random, rows), clean=clean, outliers=known + 10)
+
+
+def test_a_row_of_mostly_unknown_cells_is_flagged():
+    random = np.random.default_rng(0)
+    x, y = blobs(random, 400)
+    table = pd.DataFrame(x[:, :5]).add_prefix("x").assign(shop=random.choice(["a", "b"], 400), y=y)
+    trueup.fit(table, "y").save("model")
+    new = table.head(30).assign(shop="c")
+    new.iloc[:10, :5] = new.iloc[10:20, :3] = np.nan
+    scores = trueup.load("model").assess(new)["ood_score"]
+    assert np.isinf(scores).tolist() == [True] * 20 + [False] * 10
+    audited = trueup.audit(table, "y", new=new, checks="outliers").checks["outliers"]
+    assert audited.metrics["new_rows"]["most_foreign"][:20] == list(range(20))
+
+
+def test_new_categories_are_not_foreign_where_many_occur_once():
+    random = np.random.default_rng(0)
+    shops = [f"shop {number}" for number in random.zipf(1.4, 1_600)]
+    table = pd.DataFrame({"shop": shops, "y": np.arange(1_600) % 2})
+    assert trueup.fit(table[:800], "y").assess(table[800:])["ood"].mean() < 0.09
+
+
+@pytest.mark.parametrize("taught", [False, True])
+def test_rows_that_are_only_later_are_not_foreign(taught):
+    random = np.random.default_rng(0)
+    x, y = blobs(random, 600)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 300, 600), "D")
+    notes = [" ".join(random.choice(list("abcdefgh"), 6)) + " words" for _ in y]
+    table = pd.DataFrame(x[:, :4]).add_prefix("x").assign(note=notes, signed=days, y=y)
+    options = {"outliers": table[:40].assign(x3=9.5), "method": "energy-exposure", "epochs": 1}
+    trueup.fit(table[:400], "y", kinds={"note": "text"}, **options if taught else {}).save("model")
+    model, new = trueup.load("model"), table[400:]
+    later = model.assess(new.assign(signed=new["signed"] + pd.Timedelta(days=900)))
+    np.testing.assert_array_equal(later["ood_score"], model.assess(new)["ood_score"])
+    assert model.assess(new.assign(x3=30))["ood"].all()
+
+
+def test_many_like_rows_do_not_make_a_stray_of_their_highest():
+    random = np.random.default_rng(0)
+    for _ in range(6):
+        x = random.standard_t(8, size=(2_200, 6))
+        report = trueup.audit(x[:200], np.arange(200) % 2, new=x[200:], checks="outliers")
+        assert "put down to chance" not in report.checks["outliers"].summary

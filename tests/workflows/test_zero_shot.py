@@ -149,6 +149,8 @@ KNOWN, LABELS = texts("ab", 30, 0)
     [
         ({"classes": None}, "Name the classes"),
         ({"classes": "a"}, "only one"),
+        ({"classes": "lists/classes"}, "no file"),
+        ({"classes": "classes.csv"}, "no file"),
         ({"prompt": "a photo"}, "needs {}"),
         ({"method": "mcm"}, "takes an object"),
         ({"method": NegLabel(["a"])}, "no word that is not a class"),
@@ -181,3 +183,13 @@ def test_the_default_model_knows_colours_from_noise():
     detector = ZeroShot(["red", "green", "blue"], prompt="a plain {} square")
     assert detector.predict(colours).tolist() == ["red", "blue"]
     assert detector.scores(colours).max() < detector.scores(PIXELS[:2]).min()
+
+
+@pytest.mark.parametrize(("folders", "has_sets"), [("ab", True), ("xy", False)])
+def test_sub_folders_that_name_the_classes_give_the_sets(folders, has_sets):
+    two_towers("CLIP")
+    for number, pixels in enumerate(PIXELS):
+        (folder := Path("known", folders[number % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    frame = trueup.zero_shot(PIXELS, "a,b", known="known", encoder="towers")
+    assert (frame["prediction_set"].notna() == has_sets).all()

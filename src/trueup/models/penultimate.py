@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +22,11 @@ from trueup.numerics.arrays import Floats, row_chunks
 
 _LAYERS = {functional.linear, torch.conv1d, torch.conv2d, torch.conv3d}
 _BATCH = 128
-
+_LABEL_KEYS = ("labels", "label")
+_NOT_ROWS = (
+    "Give the rows as numbers, as the network takes them: a tensor, an array, a dict of those, or "
+    "a Dataset or DataLoader. Tokenise and pad texts first."
+)
 
 Result = TypeVar("Result")
 
@@ -102,7 +106,8 @@ def _comes_from(scores: Tensor, output: Tensor) -> bool:
         return False
     raw = output.reshape(scores.shape).to(scores)
     squashed = raw.sigmoid, lambda: raw.softmax(dim=1), lambda: raw.log_softmax(dim=1)
-    return raw.equal(scores) or any(torch.allclose(f(), scores, atol=1e-6) for f in squashed)
+    rounding = max(torch.finfo(output.dtype).eps, 1e-6)
+    return raw.equal(scores) or any(f().allclose(scores, 10 * rounding, rounding) for f in squashed)
 
 
 def _watched(
@@ -145,6 +150,15 @@ def penultimate_features(net: nn.Module, x: Any, *, layer: str | None = None) ->
     return np.concatenate(map_batches(net, x, read, layer)[0])
 
 
+def own_kind(net: nn.Module) -> tuple[torch.device, torch.dtype]:
+    """Where a network's weights are, and their precision."""
+    if not isinstance(net, nn.Module):
+        raise InputError(f"The network must be a torch.nn.Module, not a {type(net).__name__}.")
+    weights = (w for w in chain(net.parameters(), net.buffers()) if w.is_floating_point())
+    first = next(weights, torch.empty(0))
+    return first.device, first.dtype
+
+
 def map_batches(
     net: nn.Module,
     x: Any,
@@ -153,37 +167,80 @@ def map_batches(
 ) -> tuple[list[Result], np.ndarray | None]:
     """Call ``read(batch, layer)`` with the network at rest; also give any labels that ``x`` has.
 
-    ``x`` is a tensor, an array, or a ``Dataset`` or ``DataLoader`` of inputs or of pairs.
+    ``x`` is a tensor, an array, or a ``Dataset`` or ``DataLoader`` of inputs or of pairs. Inputs
+    may be a dict of the network's keyword arguments: ``read`` then gets the first, and the others
+    join it when the network is called.
     """
-    if not isinstance(net, nn.Module):
-        raise InputError(f"The network must be a torch.nn.Module, not a {type(net).__name__}.")
+    device, dtype = own_kind(net)
     modules = dict(net.named_modules())
     if layer is not None and layer not in modules:
         raise unknown_name("layer", layer, filter(None, modules))
-    weights = (w for w in chain(net.parameters(), net.buffers()) if w.is_floating_point())
-    like, results, labels = next(weights, torch.empty(0)), [], []
-    with frozen(net, like.device), torch.no_grad():
+
+    def fitted(part: Tensor) -> Tensor:
+        tokens = part.dtype in (torch.int32, torch.int64)
+        return part.to(device, part.dtype if tokens else dtype, copy=True)
+
+    results, labels = [], []
+    with frozen(net, device), torch.no_grad():
         seed_all(0)
-        for batch, *rest in _batches(x):
-            # Token numbers stay whole.
-            kind = batch.dtype if batch.dtype in (torch.int32, torch.int64) else like.dtype
-            try:
-                batch = batch.to(like.device, kind, copy=True)
-                results.append(read(batch, None if layer is None else modules[layer]))
-            except (RuntimeError, TypeError, IndexError, AttributeError) as error:
-                shape = tuple(batch.shape)
-                raise InputError(f"The model fails on inputs of shape {shape}: {error}") from error
-            labels += rest[:1]
+        for inputs, *rest in _batches(x):
+            with _first_input(net, inputs, fitted) as batch:
+                try:
+                    results.append(read(batch, None if layer is None else modules[layer]))
+                except InputError:
+                    raise
+                except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
+                    raise InputError(
+                        f"The model fails on inputs of shape {tuple(batch.shape)}: {error}"
+                    ) from error
+            if isinstance(inputs, Mapping):
+                rest += [inputs[key] for key in _LABEL_KEYS if key in inputs]
+            labels += [part.cpu() if isinstance(part, Tensor) else part for part in rest[:1]]
     if not results:
         raise InputError("There are no rows.")
     return results, np.concatenate(labels) if labels else None
+
+
+@contextmanager
+def _first_input(
+    net: nn.Module, inputs: Any, fitted: Callable[[Tensor], Tensor]
+) -> Iterator[Tensor]:
+    """The tensor to call the network with. Of a dict, the rest is passed along meanwhile."""
+    if isinstance(inputs, Tensor):
+        yield fitted(inputs)
+        return
+    named = {
+        key: fitted(part)
+        for key, part in (inputs.items() if isinstance(inputs, Mapping) else ())
+        if isinstance(part, Tensor) and key not in _LABEL_KEYS
+    }
+    if (first := next(iter(named), None)) is None:
+        raise InputError(_NOT_ROWS)
+    with net.register_forward_pre_hook(
+        lambda _, args, __: ((), named | {first: args[0]}), with_kwargs=True
+    ):
+        yield named[first]
 
 
 def _batches(x: Any) -> Iterator[Sequence[Any]]:
     if isinstance(x, Dataset | DataLoader):
         for batch in DataLoader(x, _BATCH) if isinstance(x, Dataset) else x:
             yield batch if isinstance(batch, tuple | list) else [batch]
-        return
-    x = x if isinstance(x, Tensor) else np.asarray(x)
-    for rows in row_chunks(len(x), max(8 * math.prod(x.shape[1:]), 2_048)):
-        yield [x[rows] if isinstance(x, Tensor) else torch.from_numpy(np.array(x[rows]))]
+    elif isinstance(x, Mapping):
+        if len({len(part) for part in x.values()}) != 1:
+            raise InputError("Each entry of a dict of inputs needs one line for each row.")
+        for start in range(0, len(next(iter(x.values()))), _BATCH):
+            yield [{key: _tensor(part[start : start + _BATCH]) for key, part in x.items()}]
+    else:
+        x = x if isinstance(x, Tensor) else np.asarray(x)
+        if not x.ndim:
+            raise InputError(_NOT_ROWS)
+        for rows in row_chunks(len(x), max(8 * math.prod(x.shape[1:]), 2_048)):
+            yield [_tensor(x[rows])]
+
+
+def _tensor(rows: Any) -> Tensor:
+    try:
+        return rows if isinstance(rows, Tensor) else torch.from_numpy(np.array(rows))
+    except (TypeError, ValueError) as error:
+        raise InputError(_NOT_ROWS) from error

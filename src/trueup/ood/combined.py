@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 from trueup.errors import InputError
 from trueup.numerics.arrays import Floats, Ints, sample_rows
 from trueup.numerics.duplicates import identical_rows
+from trueup.numerics.folds import assign_folds
 from trueup.ood.logit_scores import doubt
 from trueup.ood.metrics import placements
 from trueup.ood.neighbourhood import Neighbourhood
@@ -77,14 +78,26 @@ class Combination:
         pool = Pool.fit(parts, weights)
         return cls(neighbourhood, pool), pool(parts)
 
-    @property
-    def reads_logits(self) -> bool:
-        """Whether the classifier has a part in it."""
-        return len(self.pool.weights) > _LOCAL
+    @classmethod
+    def cross_fit(cls, points: Floats, labels: Ints, seed: int) -> tuple[Combination, Floats]:
+        """For want of held-out rows, score each quarter of these by the others, without logits.
+
+        There are at most 20,000 ``points``, and not all alike.
+        """
+        neighbourhood = Neighbourhood.fit(points, labels, seed)
+        folds = assign_folds(0 * labels, identical_rows(points), folds=_FOLDS, seed=seed)
+        some, parts = sample_rows(len(points), _FOLDS * _MOST_ASIDE, seed), []
+        for fold in np.unique(folds[some]):
+            kept, scored = np.flatnonzero(folds != fold), some[folds[some] == fold]
+            places = np.searchsorted(kept, scored)
+            parts.append(neighbourhood.among(kept).scores(points[scored], places))
+        pool = Pool.fit(ordinary := np.concatenate(parts), np.ones(_LOCAL))
+        return cls(neighbourhood, pool), pool(ordinary)
 
     def __call__(self, outputs: Outputs) -> Floats:
         """Each row's score."""
-        outputs = Outputs(outputs.features, outputs.logits if self.reads_logits else None)
+        if len(self.pool.weights) == _LOCAL:
+            outputs = Outputs(outputs.features)
         return self.pool(_parts(self.neighbourhood, outputs))
 
 

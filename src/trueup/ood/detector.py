@@ -11,7 +11,7 @@ import pandas as pd
 
 from trueup.errors import InputError, require_deep, unknown_name
 from trueup.numerics.arrays import Floats, Ints
-from trueup.numerics.conformal import alarm_threshold, p_values
+from trueup.numerics.conformal import alarm_threshold, p_values, require_enough_rows
 from trueup.ood.combined import Combined
 from trueup.ood.distance_scores import KNN, Mahalanobis
 from trueup.ood.head_scores import FDBD, GradNorm, Scale, ViM
@@ -40,8 +40,9 @@ SCORES: dict[str, Callable[[], Score]] = {
 class Detector:
     """Flags inputs that are none of a classifier's classes.
 
-    With a network, rows are a tensor, an array, a ``Dataset`` or a ``DataLoader``, and the network
-    is left as it was. Without one, they are :class:`Outputs`, or an array of features.
+    With a network, rows are a tensor, an array, a dict of its keyword arguments, a ``Dataset`` or a
+    ``DataLoader``, and the network is left as it was. Without one, they are :class:`Outputs`, or an
+    array of features.
 
     Args:
         net: A ``torch.nn.Module`` that classifies.
@@ -106,12 +107,9 @@ class Detector:
 
     def flags(self, x: Any, false_alarms: float = 0.05) -> np.ndarray:
         """Which rows are foreign. An ordinary one is flagged with at most that chance."""
-        if (threshold := alarm_threshold(self._calibration(), false_alarms)) == np.inf:
-            raise InputError(
-                f"A rate of {false_alarms:g} needs {np.ceil(1 / false_alarms) - 1:,.0f} "
-                f"calibration rows, not {len(self._calibration())}."
-            )
-        return self.scores(x) > threshold
+        ordinary = self._calibration()
+        require_enough_rows(len(ordinary), false_alarms)
+        return self.scores(x) > alarm_threshold(ordinary, false_alarms)
 
     def _calibration(self) -> Floats:
         if self._ordinary is None:

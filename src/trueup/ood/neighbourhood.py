@@ -16,6 +16,7 @@ _WIDTH_AT, _WIDTH_SAMPLE = 10, 200
 _RIDGE = 0.1
 _MOST_ADJACENT, _ROWS_PER_ADJACENT = 5, 12
 _JITTER = 0.01
+_FARTHEST = 1e12  # in widths; squares of it still fit float32
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ class Neighbourhood:
         For held-out rows, ``places`` says where each stood among the reference rows. Those beside
         it are passed over: they often share its writer or session, which a new row would not.
         """
-        points = ((points - self.centre) / self.width).astype(np.float32, copy=False)
+        limit = _FARTHEST * self.width
+        points = ((points - self.centre).clip(-limit, limit) / self.width).astype(np.float32)
         near = self._nearest(points, places)
         scores = np.empty((len(points), 3))
         for rows in row_chunks(len(points), near.shape[1] * max(points.shape[1], near.shape[1])):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trueup.errors import InputError
 from trueup.models.penultimate import LastLayer, last_layer, map_batches
 from trueup.ood.logit_scores import ODIN
 from trueup.ood.outputs import Outputs
@@ -31,6 +32,8 @@ def network_outputs(
 
 
 def _stepped(x: Tensor, run: partial[LastLayer], odin: ODIN) -> Tensor:
+    if not x.is_floating_point():
+        raise InputError("ODIN moves its inputs, so they must be floats, not tokens.")
     with torch.enable_grad():
         logits = run(x.requires_grad_()).logits.double() / odin.temperature
         (gradient,) = torch.autograd.grad(logits.log_softmax(dim=1).amax(dim=1).sum(), x)

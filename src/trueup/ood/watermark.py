@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
 from trueup.training import Batch, Method, Run, train  # isort: skip (names a missing extra)
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from trueup.errors import InputError, unknown_name
 from trueup.models.lending import frozen
+from trueup.models.penultimate import last_layer, own_kind
 from trueup.ood.methods.exposure import uniformity_loss
 from trueup.training.rows import Rows
 from trueup.training.sharpness import SAM
@@ -45,7 +45,7 @@ class Watermarked(nn.Module):
 
     def forward(self, inputs: Tensor) -> Any:
         """The network's output for the marked inputs."""
-        return self.network(inputs + self.pattern)
+        return self.network(inputs + self.pattern.to(inputs.dtype))
 
 
 def watermark(
@@ -88,11 +88,9 @@ def watermark(
     settings = _DEFAULTS[form] | {name: value for name, value in given.items() if value is not None}
     if not all(0 <= value < math.inf for value in settings.values()):
         raise InputError("noise, strength and radius must be finite numbers of at least 0.")
-    if not isinstance(network, nn.Module):
-        raise InputError(f"The network must be a torch.nn.Module, not a {type(network).__name__}.")
-    device = next(chain(network.parameters(), network.buffers()), torch.empty(0)).device
+    device, dtype = own_kind(network)
     mean, spread = _moments(Rows((x, y), device))
-    learner = _Learner(network.__call__, spread)
+    learner = _Learner(lambda inputs: last_layer(network, inputs.to(dtype), None).logits, spread)
     methods: list[Method] = [
         _AgainstNoise(form, mean, settings["noise"] * spread, settings["strength"])
     ]
@@ -130,7 +128,7 @@ def _moments(rows: Rows) -> tuple[Tensor, Tensor]:
 class _Learner(nn.Module):
     """The pattern in standard units. The network is held as a function, hidden from the loop."""
 
-    def __init__(self, network: Callable[[Tensor], Any], spread: Tensor) -> None:
+    def __init__(self, network: Callable[[Tensor], Tensor], spread: Tensor) -> None:
         super().__init__()
         self._network, self._spread = network, spread
         self.standard = nn.Parameter(torch.zeros_like(spread))
@@ -138,7 +136,7 @@ class _Learner(nn.Module):
     def pattern(self) -> Tensor:
         return self.standard * self._spread
 
-    def forward(self, inputs: Tensor) -> Any:
+    def forward(self, inputs: Tensor) -> Tensor:
         return self._network(inputs + self.pattern())
 
 

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trueup.models.head import WEAK_PENALTY
-from trueup.models.linear import Dense, LinearSolver
+from trueup.models.linear import WEAK_PENALTY, Dense, LinearSolver
 from trueup.numerics.arrays import Floats, Ints, sample_rows
 from trueup.numerics.neighbours import kth_distance
 from trueup.ood.combined import Combination, Pool
 from trueup.ood.logit_scores import energy
 from trueup.ood.neighbourhood import MOST_ROWS, Neighbourhood
 from trueup.ood.outputs import Outputs
-from trueup.workflows.features import Encoded
+from trueup.workflows.features import Encoded, Features
 from trueup.workflows.fitting.classifiers import Classifier, logits_of
+from trueup.workflows.table_novelty import TableRules, undated
+
+FEWEST_CALIBRATING = 19  # for 5% false alarms
 
 _MOST_CALIBRATING = 2_000
 _MOST_FOR_HEAD = 10_000
@@ -43,17 +45,19 @@ class Lookout:
             refitted on the held-out rows, so new rows score as those did.
         held_out: Their scores, from which thresholds come.
         exposed: What ``fit --outliers`` added.
+        rules: For a table's dates and unknown cells.
     """
 
     combination: Combination
     judge: Classifier | None
     held_out: Floats
     exposed: Exposed | None = None
+    rules: TableRules | None = None
 
     @classmethod
     def fit(
         cls,
-        encoded: Encoded,
+        features: Features,
         labels: Ints,
         rows: tuple[Ints, Ints],
         seed: int,
@@ -62,11 +66,20 @@ class Lookout:
         """Learn from the first ``rows`` and calibrate on the second, which have no copy in them.
 
         ``labels`` has every row's class number. Without a ``judge`` of those first rows alone, a
-        linear head is trained.
+        linear head is trained. If the second are too few for an alarm, all rows take turns.
         """
+        together = np.union1d(*rows)
+        rules = TableRules.fit(features, together)
+        encoded = undated(features, rules)
+        if len(rows[1]) < FEWEST_CALIBRATING:
+            some = together[sample_rows(len(together), MOST_ROWS, seed)]
+            if np.ptp(points := encoded.points[some], axis=0).any():
+                combination, scores = Combination.cross_fit(points, labels[some], seed)
+                return cls(combination, None, scores, rules=rules)
+
         training = rows[0][sample_rows(len(rows[0]), MOST_ROWS, seed)]
         held_out = calibrating(rows[1], seed)
-        classes, logits = int(max(labels[some].max() for some in rows)) + 1, None
+        classes, logits = int(labels[together].max()) + 1, None
         if classes < Combination.FEWEST_CLASSES:
             judge = None
         else:
@@ -78,14 +91,19 @@ class Lookout:
             labels[held_out],
             places=np.searchsorted(training, held_out),
         )
-        return cls(combination, judge, scores)
+        return cls(combination, judge, scores, rules=rules)
 
     def scores(self, encoded: Encoded, rows: Ints) -> Floats:
         """For some rows that have content. Higher is more foreign."""
+        encoded = undated(encoded, self.rules)
         points = encoded.points[rows]
         logits = None if self.judge is None else logits_of(self.judge, encoded, rows)
         scores = self.combination(Outputs(points, logits))
-        return scores if self.exposed is None else self.exposed.joined(scores, points)
+        if self.exposed is not None:
+            scores = self.exposed.joined(scores, points)
+        if self.rules is not None:
+            scores[self.rules.too_unknown(encoded, rows)] = np.inf
+        return scores
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from trueup.data.read import UNLABELLED
 from trueup.errors import InputError, listed
 from trueup.models.encoders import embed_images
 from trueup.numerics.arrays import Flags, Floats, Ints
+from trueup.numerics.conformal import require_enough_rows
 from trueup.ood.zero_shot import EOE, Proposals, ZeroShot
-from trueup.ood.zero_shot.detector import require_enough_rows
 from trueup.ood.zero_shot.methods import ZeroShotMethod
 from trueup.ood.zero_shot.names import Names, checked_classes, spoken
 from trueup.ood.zero_shot.space import Modality
@@ -69,16 +69,16 @@ def zero_shot(
         )
     reading = {"text": text, "image": image, "encoding": encoding}
     rows, witnesses = _Rows.read(data, UNLABELLED, "DATA", id=id, **reading), None
+    optional = label is None and classes is not None
     if known is not None:
-        unlabelled = label is None and classes is not None
-        witnesses = _Rows.read(known, UNLABELLED if unlabelled else label, "--known", **reading)
+        witnesses = _Rows.read(known, label, "--known", if_present=optional, **reading)
         if witnesses.modality != rows.modality:
             raise InputError(f"DATA holds {rows.modality}, but --known holds {witnesses.modality}.")
         require_enough_rows(int(witnesses.usable.sum()), false_alarms)
         classes = witnesses.dataset.labels.classes if classes is None else classes
     assert classes is not None
     classes = checked_classes(classes)
-    truth = np.empty(0, int) if witnesses is None else witnesses.classes_among(classes)
+    truth = np.empty(0, int) if witnesses is None else witnesses.classes_among(classes, optional)
 
     detector = ZeroShot(classes, method, modality=rows.modality, encoder=encoder, prompt=prompt)
     vectors = rows.embed(detector)
@@ -136,11 +136,16 @@ class _Rows:
         assert self.dataset.texts is not None
         return detector.space.embed(self.dataset.texts[self.usable])
 
-    def classes_among(self, classes: list[Any]) -> Ints:
-        """The position of each usable row's label; -1 if it has none."""
+    def classes_among(self, classes: list[Any], optional: bool) -> Ints:
+        """The position of each usable row's label; -1 if it has none.
+
+        ``optional`` labels, such as sub-folders, count only if they all name a class.
+        """
         labels = self.dataset.labels
         positions = class_positions(map(spoken, labels.classes), list(map(spoken, classes)))
         if strangers := [labels.classes[at] for at in np.flatnonzero(positions < 0)]:
+            if optional:
+                return np.full(self.usable.sum(), -1)
             raise InputError(
                 f"The rows of --known must belong to the classes, and {listed(strangers)} do not."
             )

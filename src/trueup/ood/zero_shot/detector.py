@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Self
 
 import numpy as np
 
 from trueup.errors import InputError
 from trueup.numerics.arrays import Flags, Floats, row_chunks
-from trueup.numerics.conformal import alarm_threshold
+from trueup.numerics.conformal import alarm_threshold, require_enough_rows
 from trueup.numerics.likelihood import softmax
 from trueup.ood.zero_shot.methods import MCM, ZeroShotMethod
 from trueup.ood.zero_shot.names import Names, checked_classes
@@ -92,13 +91,3 @@ class ZeroShot:
                 f"'{self.space.encoder}' have {self._names.shape[1]}."
             )
         return vectors.astype(np.float64)  # so that a product does not round by its batch's size
-
-
-def require_enough_rows(known: int, false_alarms: float) -> None:
-    """Refuse a threshold that would be infinite, and so pass every row."""
-    if alarm_threshold(np.zeros(known), false_alarms) == np.inf:
-        least = math.ceil(1 / false_alarms - 1 - 1e-9)
-        raise InputError(
-            f"A threshold with {100 * false_alarms:g}% false alarms needs at least {least:,} "
-            f"known rows to calibrate on, and there are {known:,}."
-        )

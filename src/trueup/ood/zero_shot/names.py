@@ -14,6 +14,7 @@ from trueup.errors import InputError, listed
 
 Names: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 
+_PATH = re.compile(r"[^,]*(/[^,]*|\.csv|\.tsv)|.*\.txt")  # so that a missing file is not a name
 _WORDNET_FOLDERS = (
     "/usr/share/wordnet",
     "/usr/share/wordnet-3.0/dict",
@@ -31,7 +32,7 @@ def read_names(source: Names) -> list[Any]:
     """The lines of a file, the parts of a string between its commas, or the items of a list."""
     if not isinstance(source, str | os.PathLike):
         return list(source)
-    if isinstance(source, str) and not (os.path.isfile(source) or source.endswith(".txt")):
+    if isinstance(source, str) and not (os.path.isfile(source) or _PATH.fullmatch(source)):
         parts = source.split(",")
     else:
         with reading(path := Path(source)):

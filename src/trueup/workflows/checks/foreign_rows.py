@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.stats import false_discovery_control, hypergeom
 
 from trueup.numerics.arrays import Floats, sample_rows
 from trueup.numerics.conformal import alarm_threshold, p_values
@@ -24,6 +23,8 @@ _LEAST_EXCESS, _FAILING_EXCESS = 0.02, 0.1
 
 def judge_foreign_rows(evidence: Evidence) -> CheckResult:
     """Warn if more new rows are flagged than chance explains, or a few stand out; fail at 10%."""
+    from scipy.stats import false_discovery_control, hypergeom  # slow to load
+
     rows = evidence.distinct[evidence.groups[evidence.distinct] == evidence.distinct]
     if len(rows) < _FEWEST_ROWS:
         summary = f"The new rows were not judged: that takes {_FEWEST_ROWS} distinct rows of DATA."
@@ -40,7 +41,9 @@ def judge_foreign_rows(evidence: Evidence) -> CheckResult:
     chance = hypergeom.sf(total - 1, len(new) + len(ordinary), reaching + 1, len(new))
     many = chance < _LEVEL and excess >= _LEAST_EXCESS
     sure = false_discovery_control(p_values(scores, ordinary)) < _LEVEL
-    sure |= scores > ordinary.max() + 3 * ordinary.std()
+    # The more new rows there are, the farther the highest passes the held-out ones by chance.
+    reach = max(2 * np.log(len(new) / len(ordinary) / _LEVEL), 3)
+    sure |= scores > ordinary.max() + reach * ordinary.std()
     summary = (
         f"{count(total, 'new row')} of {len(new):,} ({percent(flagged.mean())}) would be flagged "
         f"as foreign, where {percent(_FALSE_ALARMS)} would be by chance."
@@ -51,7 +54,7 @@ def judge_foreign_rows(evidence: Evidence) -> CheckResult:
         summary += (
             f" So at least about {percent(excess)} are unlike any class of DATA."
             if many
-            else f" {count(sure.sum(), 'row')} of them cannot be put down to chance."
+            else f" {sure.sum():,} of them cannot be put down to chance."
         )
         actions = [
             "Look at the most foreign rows of --new. Add a class for those that you need, and "
@@ -83,8 +86,8 @@ def _lookout(evidence: Evidence) -> Lookout:
 
 def _histograms(sets: dict[str, Floats], threshold: float) -> list[Exhibit]:
     """On one axis, so that they can be compared."""
-    highest = max(threshold, *(float(np.quantile(scores, 0.99)) for scores in sets.values()))
-    span = (-2.0, float(np.clip(2 * np.ceil(highest / 2), 4, 20)))
+    tops = (float(np.quantile(scores, 0.99, method="nearest")) for scores in sets.values())
+    span = (-2.0, float(np.clip(2 * np.ceil(max(threshold, *tops) / 2), 4, 20)))
     return [
         Histogram.of(f"{name}, by how foreign they look", scores, scores > threshold, span)
         for name, scores in sets.items()

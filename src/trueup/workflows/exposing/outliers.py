@@ -55,12 +55,10 @@ def read_outliers(
         )
 
     kinds = np.unique(dataset.labels.codes[rows], return_inverse=True)[1]
-    aside = kinds == -1
-    if by_kind := bool(kinds.max() + 1 >= _FOLDS):
-        aside = (
-            np.random.default_rng(evidence.seed).permutation(kinds.max() + 1)[kinds] % _FOLDS == 0
-        )
-        by_kind = 0.15 < aside.mean() < 0.6 and aside.sum() >= _FEWEST / _FOLDS
+    aside = np.random.default_rng(evidence.seed).permutation(kinds.max() + 1)[kinds] % _FOLDS == 0
+    by_kind = bool(
+        kinds.max() + 1 >= _FOLDS and 0.15 < aside.mean() < 0.6 and aside.sum() >= _FEWEST / _FOLDS
+    )
     if not by_kind:
         aside = assign_folds(0 * rows, rows, folds=_FOLDS, seed=evidence.seed) == 0
     return OutlierSet(

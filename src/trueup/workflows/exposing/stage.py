@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from trueup.errors import InputError
 from trueup.models.linear import Dense
 from trueup.numerics.arrays import Floats, sample_rows
 from trueup.ood import methods
@@ -20,7 +21,8 @@ from trueup.workflows.exposing.outliers import OutlierSet
 from trueup.workflows.fitting.neural import train_head
 from trueup.workflows.fitting.stages import Groundwork
 from trueup.workflows.model import Model
-from trueup.workflows.novelty import Exposed, calibrating
+from trueup.workflows.novelty import FEWEST_CALIBRATING, Exposed, calibrating
+from trueup.workflows.table_novelty import undated
 
 _MOST_ROWS = 20_000
 _ROWS_SEEN = 100_000
@@ -32,14 +34,21 @@ def expose(
 ) -> Model:
     """Change only how the model tells foreign rows; its predictions stay as they are."""
     lookout, split = groundwork.lookout, groundwork.split
+    if len(split.judging) < FEWEST_CALIBRATING:
+        raise InputError(
+            f"--outliers needs {FEWEST_CALIBRATING} held-out rows to set the alarm by, and there "
+            f"are {len(split.judging)}. Give about 100 rows of data, or {FEWEST_CALIBRATING} "
+            "with --clean."
+        )
     names = list(dict.fromkeys(name for stack in stacks or [tuple(EXPOSURES)] for name in stack))
-    known = split.features.points[calibrating(split.judging, groundwork.task.seed)]
-    foreign = outliers.encoded.points[outliers.judging]
+    points, given = (undated(e, lookout.rules).points for e in (split.features, outliers.encoded))
+    known = points[calibrating(split.judging, groundwork.task.seed)]
+    foreign = given[outliers.judging]
     plain = lookout.held_out, lookout.scores(outliers.encoded, outliers.judging)
 
     tried, scores = [lookout], [plain]
     for name in names:
-        network = _train(name, groundwork, outliers.encoded.points[outliers.training])
+        network = _train(name, groundwork, points, given[outliers.training])
         ordinary = np.column_stack([plain[0], energy(network.logits(known))])
         exposed = Exposed(network, Pool.fit(ordinary, np.ones(2)))
         scores.append((exposed.pool(ordinary), exposed.joined(plain[1], foreign)))
@@ -49,14 +58,14 @@ def expose(
     return replace(model, novelty=tried[best], stages=[*model.stages, stage])
 
 
-def _train(name: str, groundwork: Groundwork, outliers: Floats) -> Dense:
+def _train(name: str, groundwork: Groundwork, points: Floats, outliers: Floats) -> Dense:
     """A network whose energy is the score that suits the method."""
     entry, task = EXPOSURES[name], groundwork.task
     kind = getattr(methods, str(entry.in_loop))
     rows, targets = groundwork.targets()
     some = sample_rows(len(rows), _MOST_ROWS, task.seed)
     network = train_head(
-        task.features.points[rows[some]],
+        points[rows[some]],
         targets[some].argmax(axis=1),
         task.classes,
         [kind() if kind is methods.VOS else kind(outliers, **entry.options)],
@@ -89,8 +98,8 @@ def _account(
     if best:
         verdict = (
             f"With '{names[best]}', {found[best].fpr95:.1%} of the held-out outliers pass at 5% "
-            f"false alarms, against {found[0].fpr95:.1%} without. AUROC rose by {table[best][3]} "
-            f"points (95% interval {table[best][4]})"
+            f"false alarms, against {found[0].fpr95:.1%} without. AUROC rose by "
+            f"{table[best][3].lstrip('+')} points (95% interval {table[best][4]})"
             + ("." if lows[best] > 0 else ", which could be chance.")
         )
     unlike = "of kinds that none trained on" if outliers.by_kind else "like those"
