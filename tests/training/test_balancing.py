@@ -19,7 +19,7 @@ from trueup.bias.methods import (
     SampleReweighting,
     learn_rarity,
 )
-from trueup.bias.methods.density import RULES, bin_shares, nearby_shares
+from trueup.bias.methods.density import RULES, bin_shares, nearby_shares, places
 from trueup.models.autoencoder import VAE, gaussian_divergence
 from trueup.numerics.sampling import draw_in_turn, draw_weighted
 from trueup.shift.generalisation import GroupDRO
@@ -126,6 +126,13 @@ def test_nearby_shares_follow_the_density():
     shares = nearby_shares(points)
     assert shares.mean().item() == pytest.approx(0.1, abs=0.005)
     assert np.corrcoef(shares, (-(points[:, 0] ** 2) / 2).exp())[0, 1] > 0.95
+
+
+def test_places_are_whitened_but_unused_dimensions_stay_small():
+    draws = torch.randn(2000, 4, generator=torch.Generator().manual_seed(0))
+    found = places(draws[:, :3] * torch.tensor([1e-3, 1, 2]) + 5, draws[:, 3] ** 2)
+    torch.testing.assert_close(found.std(dim=0), torch.tensor([0.0, 1, 1, 1]), atol=0.03, rtol=0)
+    assert not places(torch.ones(1, 3), torch.ones(1)).any()
 
 
 def test_the_divergence_is_pytorchs():

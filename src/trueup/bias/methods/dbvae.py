@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trueup.bias.methods.density import RULES
+from trueup.bias.methods.density import RULES, places
 from trueup.errors import InputError, unknown_name
 from trueup.models.autoencoder import VAE
 from trueup.numerics.sampling import draw_weighted, row_cues
@@ -88,12 +88,18 @@ class DBVAE(Method):
     @torch.no_grad()
     def after_epoch(self, run: Run) -> None:
         """Encode every row, and weight it within its class."""
-        points = torch.cat([self.vae.encode(chunk.float())[0] for chunk in self._inputs(run)])
+        points, errors = map(torch.cat, zip(*map(self._encode, self._inputs(run)), strict=True))
         labels = run.rows.labels
         for label in labels.unique().tolist():
             if self.classes is None or label in self.classes:
-                weights = RULES[self.rule](points[labels == label], self.alpha)
-                self.weights[labels == label] = weights / weights.mean()
+                own = labels == label
+                where = places(points[own], errors[own]) if self.rule == "joint" else points[own]
+                weights = RULES[self.rule](where, self.alpha)
+                self.weights[own] = weights / weights.mean()
+
+    def _encode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        points = self.vae.encode(inputs.float())[0]
+        return points, self.vae.errors(inputs.float(), points)
 
     def _inputs(self, run: Run) -> Iterator[Tensor]:
         if self.cues is None:

@@ -13,6 +13,8 @@ _BINS = 10
 _REFERENCE_ROWS = 1_000
 _TYPICAL_SHARE = 0.1
 _FLOOR = 0.5  # of the mean weight
+_TIE_BREAK = 0.01  # of a row
+_RIDGE = 0.02  # of the mean variance, so that unused dimensions stay small
 
 
 def bin_shares(points: Tensor) -> Tensor:
@@ -27,11 +29,27 @@ def nearby_shares(points: Tensor) -> Tensor:
     """The share of all rows within a radius of each; a tenth of all pairs are that close."""
     reference = points[torch.randperm(len(points))[:_REFERENCE_ROWS]]
     radius = torch.pdist(reference).quantile(_TYPICAL_SHARE) if len(points) > 1 else 0
-    counts = [
-        (torch.cdist(points[rows], reference) <= radius).sum(dim=1)
-        for rows in row_chunks(len(points), len(reference))
-    ]
-    return torch.cat(counts).clamp(min=1) / len(reference)
+    counts = []
+    for rows in row_chunks(len(points), len(reference)):
+        distances = torch.cdist(points[rows], reference)
+        # Many rows have no neighbour, and the farthest of them must still rank as the rarest.
+        nearness = _TIE_BREAK / (1 + distances.mean(dim=1))
+        counts.append((distances <= radius).sum(dim=1).clamp(min=1) + nearness)
+    return torch.cat(counts) / len(reference)
+
+
+def places(points: Tensor, errors: Tensor) -> Tensor:
+    """A class's points, whitened, with one more dimension: how badly each row is rebuilt.
+
+    Whitening makes a step count most in a direction in which the class hardly varies. The errors
+    are needed because an autoencoder puts a kind of row too rare to learn among the common ones.
+    """
+    centred = (points - points.mean(dim=0)).double()
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(points))
+    widths = (variances + _RIDGE * variances.mean()).clamp(min=1e-12).sqrt()
+    misfits = errors.sqrt() - errors.sqrt().mean()
+    misfits = misfits / misfits.std(correction=0).clamp(min=1e-6)
+    return torch.column_stack([(centred @ axes / widths).float(), misfits])
 
 
 def joint_rule(points: Tensor, alpha: float) -> Tensor:
