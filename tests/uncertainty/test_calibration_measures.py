@@ -159,3 +159,10 @@ def test_class_thresholds_are_the_conformal_ones_and_see_through_noise():
 def test_bad_input_is_refused(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_sharpness_takes_class_numbers():
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(4000, 3))
+    labels = (2 * logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    assert fit_sharpness(logits, labels) == pytest.approx(2, abs=0.15)

@@ -10,7 +10,15 @@ from torch import nn
 
 from trueup import InputError
 from trueup.models.networks import mlp
-from trueup.uncertainty import Density, Dropout, Ensemble, MeanVariance, Reconstruction
+from trueup.shift.generalisation import JTT
+from trueup.uncertainty import (
+    ConformalSets,
+    Density,
+    Dropout,
+    Ensemble,
+    MeanVariance,
+    Reconstruction,
+)
 
 X = np.random.default_rng(1).normal(size=(600, 3)).astype(np.float32)
 QUICK = {"epochs": 25, "learning_rate": 0.01}
@@ -78,6 +86,20 @@ def test_dropout_leaves_batch_norm_alone_and_repeats():
     assert not wrapper.network[0].running_mean.any()
 
 
+def test_dropout_reaches_into_a_transformer():
+    network = nn.Sequential(
+        nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), nn.Flatten(), nn.Linear(12, 2)
+    )
+    assert Dropout(network).estimate(torch.randn(5, 3, 4)).model.min() > 1e-5
+
+
+@pytest.mark.parametrize("wrap", [lambda net: Ensemble(net, 2), Dropout, lambda net: net])
+def test_a_fitted_wrapper_loads_into_a_new_one(wrap):
+    fitted, new = (wrap(MeanVariance(mlp(3, 1, hidden=4), regression=True)) for _ in range(2))
+    new.load_state_dict(fitted.fit(X, X[:, 0], epochs=1).state_dict())
+    np.testing.assert_equal(vars(new.estimate(X[:5])), vars(fitted.estimate(X[:5])))
+
+
 @pytest.mark.parametrize("kind", [Density, lambda: Reconstruction(latents=2, epochs=5)])
 def test_surprise_is_in_nats_and_keeps_rising(kind, random):
     points = 1000 * random.normal(size=(3000, 2)) @ random.normal(size=(2, 8))
@@ -99,6 +121,10 @@ def test_a_networks_features_ignore_what_it_does():
     ("call", "cause"),
     [
         (lambda: MeanVariance(nn.Linear(3, 1)).estimate(X), "must be fitted"),
+        (lambda: Ensemble(nn.Linear(3, 1)).estimate(X), "must be fitted"),
+        (lambda: Density().surprise(X), "must be fitted"),
+        (lambda: ConformalSets().predict([0.5]), "must be fitted"),
+        (lambda: Dropout(mlp(3, 1), regression=True).fit(X, X[:, 0], [JTT()]), "for classifiers"),
         (lambda: Ensemble(nn.Linear(3, 1), 1), "two members"),
         (lambda: Ensemble(Dropout(nn.Linear(3, 1))), "can be wrapped"),
         (lambda: Dropout(nn.Linear(3, 2), regression=True).fit(X, X[:, 0]), "needs 2 finite"),

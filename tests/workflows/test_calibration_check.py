@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.datasets import make_circles
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
@@ -84,6 +85,23 @@ def test_wrong_labels_are_not_blamed_on_the_model():
     for options in ({"model": model}, {}):
         result = check(x[500:], scatter(truth[500:], 0.2), **options)
         assert (result.status, "Wrong labels account" in result.summary) == ("pass", True)
+
+
+def test_repeats_of_a_coarse_array_do_not_look_like_even_odds():
+    random = np.random.default_rng(0)
+    x = random.integers(8, size=(5000, 3))
+    chances = expit((x - 3.5) @ [0.5, 0.3, -0.6])
+    y, probs = random.random(5000) < chances, np.column_stack([1 - chances, chances])
+    for options in ({"probs": probs}, {"model": LogisticRegression().fit(x, y)}):
+        result = check(x, y, **options)
+        assert result.status == "pass"
+        assert result.metrics["accuracy"] == pytest.approx(probs.max(axis=1).mean(), abs=0.05)
+
+
+def test_clean_data_is_not_blamed_for_the_audits_own_model():
+    result = check(*make_circles(3000, noise=0.1, factor=0.6, random_state=0))
+    assert (result.status, result.actions) == ("pass", [])
+    assert "no fault of the data" in result.summary
 
 
 def test_the_default_audit_shows_what_deferring_buys(cli):

@@ -74,3 +74,18 @@ def test_unlabelled_rows_and_tiny_classes_are_not_ranked():
     assert rows["rarity"].isna().tolist() == [True] * 2 + [False] * 88
     with pytest.raises(trueup.InputError, match="at least 20 rows"):
         trueup.rarity(x[:30], y[:30])
+
+
+def test_a_category_too_rare_to_learn_is_not_called_common():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(2000, 3)), columns=["a", "b", "c"])
+    frame["kind"] = np.where(np.arange(2000) < 12, "odd", random.choice(list("pqrs"), 2000))
+    rarity = trueup.rarity(frame.assign(y=np.arange(2000) % 2), "y", epochs=10).rows["rarity"]
+    assert rarity[:12].min() > 2 * rarity.median()
+    assert rarity.nlargest(16).is_unique
+
+
+def test_a_method_that_shows_no_gain_is_said_to():
+    model = trueup.fit(*blobs(300), method="jtt")
+    assert "by nothing (the same rows are right)" in str(model)
+    assert "Nothing here shows that it helps" in str(model)

@@ -21,6 +21,12 @@ def row_groups(groups: Any, labels: Tensor, *, by_class: bool) -> Tensor:
     )
 
 
+def require_classes(labels: Tensor, method: object) -> None:
+    """Refuse a regressor, whose rows all have class 0, for a method that reads logits."""
+    if not labels.any():
+        raise InputError(f"{type(method).__name__} is for classifiers of two classes or more.")
+
+
 def row_cues(cues: Any, rows: int) -> Tensor | None:
     """The images or vectors that a method sees in place of the network's input, if any."""
     if cues is None:

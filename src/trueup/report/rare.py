@@ -33,7 +33,9 @@ class RareVerification(Verification):
             f"{_change(self.trials[at])}."
         )
         if self.chosen == self.asked:
-            return f"The model is '{self.asked}', as asked. {figures}"
+            vain = self.rare[at].gain <= 0 and self.trials[at].gain <= 0
+            doubt = " Nothing here shows that it helps." * vain
+            return f"The model is '{self.asked}', as asked. {figures}{doubt}"
         return (
             f"'{self.asked}' clearly lost more than it won, so the model is '{self.chosen}'. "
             f"{figures}"
@@ -62,5 +64,7 @@ class RareVerification(Verification):
 
 
 def _change(trial: Trial) -> str:
+    if trial.low == trial.high == 0:  # an interval of no width would claim too much
+        return "nothing (the same rows are right)"
     gain, low, high = (f"{100 * value:+.1f}" for value in (trial.gain, trial.low, trial.high))
     return f"{gain} points (95% interval {low} to {high})"

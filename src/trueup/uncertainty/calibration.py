@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 
 from trueup.numerics.arrays import Floats
 from trueup.numerics.likelihood import row_sums, softmax
+from trueup.uncertainty.inputs import checked_labels
 
 
 def fit_sharpness(logits: Floats, emission: Floats, weights: Floats | None = None) -> float:
@@ -16,9 +17,12 @@ def fit_sharpness(logits: Floats, emission: Floats, weights: Floats | None = Non
 
     Args:
         logits: (rows, classes).
-        emission: The chance of each row's label under each true class; one-hot if labels are clean.
+        emission: Class numbers; or (rows, classes), the chance of each row's label under each
+            true class.
         weights: How much each row counts, with a mean of 1.
     """
+    if np.ndim(emission) == 1:
+        emission = checked_labels(emission, logits)[:, None] == np.arange(logits.shape[1])
 
     def loss(log_factor: float) -> float:
         likelihoods = row_sums(softmax(logits * np.float32(np.exp(log_factor))) * emission)[:, 0]

@@ -29,3 +29,8 @@ def checked_labels(labels: Any, probs: Floats) -> Ints:
     if labels.shape != (rows,) or not np.isin(labels, np.arange(classes)).all():
         raise InputError(f"Give a class number from 0 to {classes - 1} for each of {rows:,} rows.")
     return labels.astype(np.intp)
+
+
+def unfitted(estimator: object) -> InputError:
+    """The error for using something too early."""
+    return InputError(f"This {type(estimator).__name__} must be fitted before it is used.")

@@ -15,7 +15,7 @@ import pandas as pd
 from trueup.errors import InputError, unknown_name
 from trueup.numerics.arrays import Flags, Floats, Ints
 from trueup.numerics.conformal import alarm_threshold
-from trueup.uncertainty.inputs import checked_labels, checked_probs
+from trueup.uncertainty.inputs import checked_labels, checked_probs, unfitted
 
 
 def _adaptive(probs: Floats) -> Floats:
@@ -44,6 +44,10 @@ class _Conformal:
         filled, counts = np.unique(cells, return_counts=True)
         parts = np.split(scores[cells.argsort()], counts.cumsum()[:-1])
         self.bounds_.flat[filled] = [alarm_threshold(part, 1 - self.coverage) for part in parts]
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "bounds_"):
+            raise unfitted(self)
 
     def _codes(self, groups: Any, rows: int) -> Ints:
         if (groups is None) != (self.groups_ is None):
@@ -88,6 +92,7 @@ class ConformalSets(_Conformal):
 
     def predict(self, probs: Any, groups: Any = None) -> Flags:
         """(rows, classes): whether each class is in the row's set."""
+        self._require_fit()
         probs = checked_probs(probs)
         if probs.shape[1] != self._classes:
             raise InputError(f"The sets are for {self._classes} classes, not {probs.shape[1]}.")
@@ -119,6 +124,7 @@ class ConformalIntervals(_Conformal):
 
     def predict(self, predicted: Any, groups: Any = None, *, spread: Any = None) -> Floats:
         """(rows, 2) lower and upper ends."""
+        self._require_fit()
         rows = len(predicted := _numbers(predicted, "predicted"))
         reach = self.bounds_[self._codes(groups, rows), 0] * self._spread(spread, rows)
         return np.column_stack([predicted - reach, predicted + reach])

@@ -16,6 +16,7 @@ from trueup.numerics.arrays import Floats, sample_rows
 from trueup.numerics.conformal import p_values
 from trueup.numerics.duplicates import identical_rows
 from trueup.numerics.neighbours import kth_distance
+from trueup.uncertainty.inputs import unfitted
 
 _FEWEST_ROWS = 50
 _HELD_OUT = 5  # one row in so many
@@ -42,6 +43,8 @@ class _Surprise(ABC):
 
     def surprise(self, x: Any) -> Floats:
         """Each row's, in nats. Beyond all held-out rows it goes on rising as their tail did."""
+        if not hasattr(self, "_ordinary"):
+            raise unfitted(self)
         points = self._points(x)
         if points.shape[1:] != self._shape:
             raise InputError(f"It was fitted on rows of {self._shape}, not {points.shape[1:]}.")

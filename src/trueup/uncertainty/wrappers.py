@@ -23,6 +23,7 @@ from trueup.models.outputs import scores_of
 from trueup.models.penultimate import last_layer, map_batches, scores_and_features
 from trueup.numerics.arrays import Floats
 from trueup.training import Method, train
+from trueup.uncertainty.inputs import unfitted
 from trueup.uncertainty.regression import as_targets, train_regressor
 
 _HIDDEN = 64
@@ -130,18 +131,28 @@ class MeanVariance(_Wrapper):
         start = torch.zeros(outputs)
         if self.regression:
             start = as_targets(y, len(x), outputs).var(dim=0, correction=0).clamp(min=1e-12).log()
-        with borrowed(self, means.device):
+        self._make_head(features.shape[1], start, seed)
+
+    def _make_head(self, features: int, start: Tensor, seed: int) -> None:
+        device = next(self.network.parameters(), start).device
+        with borrowed(self, device):
             seed_all(seed)
-            self.head = mlp(features.shape[1], outputs, hidden=_HIDDEN, dropout=0)
-            half = torch.randn(_LOGIT_DRAWS // 2, 1, outputs)
+            self.head = mlp(features, len(start), hidden=_HIDDEN, dropout=0)
+            half = torch.randn(_LOGIT_DRAWS // 2, 1, len(start))
         self.register_buffer("start", start)
         self.register_buffer("draws", torch.cat([half, -half]))
-        self.to(means.device)
+        self.to(device)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """A new wrapper has no head yet to load into."""
+        if self.head is None and (first := state.get(f"{prefix}head.0.weight")) is not None:
+            self._make_head(first.shape[1], state[f"{prefix}start"].clone(), 0)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The (rows, outputs) means and log variances: of the values, or of the logits."""
         if self.head is None:
-            raise InputError("A MeanVariance must be fitted before it is used.")
+            raise unfitted(self)
         means, features = self._read(x)
         change = self.head(features.detach() if self.regression else features)
         return means, self.get_buffer("start") + change.clamp(
@@ -192,6 +203,17 @@ class Ensemble(_Wrapper):
                 self.members.extend(fresh_copy(network) for _ in range(members - 1))
         if len(self.members) < 2:
             raise InputError("An ensemble needs at least two members.")
+        self.register_buffer("trained", torch.tensor(len(given) > 1))
+
+    def fit(self, x: Any, y: Any, methods: Sequence[Method] = (), **options: Any) -> Self:
+        """Train each member, with the options of :func:`trueup.training.train`."""
+        super().fit(x, y, methods, **options).get_buffer("trained").fill_(True)
+        return self
+
+    def _passes(self) -> list[nn.Module]:
+        if not self.get_buffer("trained"):
+            raise unfitted(self)
+        return self._members()
 
     def _members(self) -> list[nn.Module]:
         return list(self.members)
@@ -217,7 +239,7 @@ class Dropout(_Wrapper):
         if not (0 < rate < 1 and passes > 1):
             raise InputError("Dropout needs a rate between 0 and 1, and at least two passes.")
         self.network, self.passes = copy.deepcopy(network), passes
-        if self._dropouts():
+        if any(isinstance(layer, _DROPOUTS) and layer.p > 0 for layer in network.modules()):
             return
         body = self.network.network if isinstance(self.network, MeanVariance) else self.network
         if not (layers := [layer for layer in body.modules() if isinstance(layer, _LAYERS)]):
@@ -226,15 +248,14 @@ class Dropout(_Wrapper):
             layer.add_module("dropout", nn.Dropout(rate))
             layer.register_forward_pre_hook(_drop_input)
 
-    def _dropouts(self) -> list[nn.Module]:
-        return [m for m in self.network.modules() if isinstance(m, _DROPOUTS) and m.p > 0]
-
     def _members(self) -> list[nn.Module]:
         return [self.network]
 
     def _passes(self) -> list[nn.Module]:
-        for layer in self._dropouts():
-            layer.train()
+        for layer in self.network.modules():
+            # At rest, a transformer layer takes a fast path that skips its dropout.
+            if isinstance(layer, (*_DROPOUTS, nn.TransformerEncoderLayer)):
+                layer.training = True
         return [self.network] * self.passes
 
 

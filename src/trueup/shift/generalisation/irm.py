@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from trueup.errors import InputError
-from trueup.numerics.sampling import draw_in_turn, group_means, row_groups
+from trueup.numerics.sampling import draw_in_turn, group_means, require_classes, row_groups
 from trueup.training import Batch, Method, Run
 
 
@@ -43,6 +43,7 @@ class IRM(Method):
 
     def setup(self, run: Run) -> None:
         """Number the environments."""
+        require_classes(run.rows.labels, self)
         environments = row_groups(self._given, run.rows.labels, by_class=False)
         self._count = int(environments.max()) + 1
         if self._given is None or self._count < 2:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from trueup.errors import InputError
-from trueup.numerics.sampling import draw_weighted
+from trueup.numerics.sampling import draw_weighted, require_classes
 from trueup.training import Method, Run
 
 _MOST_REPEATS = 100
@@ -39,6 +39,7 @@ class JTT(Method):
 
     def setup(self, run: Run) -> None:
         """Make room for the errors and for the first weights."""
+        require_classes(run.rows.labels, self)
         if self._first_epochs(run) >= run.epochs:
             raise InputError(f"JTT trains twice, so it needs more epochs than {run.epochs}.")
         self.register_buffer("missed", torch.zeros(len(run.rows), dtype=torch.bool))

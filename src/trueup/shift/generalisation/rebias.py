@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from trueup.errors import InputError
 from trueup.models.lending import class_logits
-from trueup.numerics.sampling import row_cues
+from trueup.numerics.sampling import require_classes, row_cues
 from trueup.training import Batch, Method, Run
 
 _FEWEST_ROWS, _MOST_ROWS = 4, 128  # HSIC's cost grows with the square of the rows
@@ -61,6 +61,7 @@ class ReBias(Method):
 
     def setup(self, run: Run) -> None:
         """Make the limited model."""
+        require_classes(run.rows.labels, self)
         cues = row_cues(self._cues, len(run.rows))
         self.register_buffer("cues", cues, persistent=False)
         if self.biased is None:

@@ -41,7 +41,7 @@ class _View:
 
 
 def check_calibration(evidence: Evidence) -> CheckResult:
-    """Warn if confidence is clearly further from accuracy than chance would put it."""
+    """Warn if the user's confidence is clearly further from accuracy than chance would put it."""
     forecasts = forecasts_of(evidence)
     if isinstance(forecasts, str):
         return CheckResult(Status.SKIPPED, forecasts)
@@ -51,9 +51,8 @@ def check_calibration(evidence: Evidence) -> CheckResult:
     measured = measure_calibration(forecasts.probs, forecasts.labels, seed=evidence.seed)
     confidence, right = forecasts.confidence, forecasts.predicted == forecasts.labels
     views = _views(evidence, forecasts, confidence, right)
-    # A small gap matters if it is much of the error rate; but not in a model that is only ours.
+    # A small gap matters if it is much of the error rate.
     matters = float(np.clip((1 - measured.accuracy) / 3, *_GAPS))
-    matters = _GAPS[1] if forecasts.option == "out-of-fold" else matters
     faults, excuse = _faults(views, matters), ""
     # A model that is calibrated for the true classes looks too sure against wrong labels.
     agreement = forecasts.agreement(evidence) if faults else None
@@ -69,6 +68,8 @@ def check_calibration(evidence: Evidence) -> CheckResult:
         f"is {_points(overall.error)}, of which chance would give {100 * overall.chance:.1f}."
         f"{excuse}{_describe(faults, views)}"
     )
+    if faults and forecasts.option == "out-of-fold":
+        faults, summary = [], f"{summary} That is no fault of the data, or of a model of yours."
     deferral, curve = _deferral(confidence, right)
     if (tenth := deferral[_DEFERRED.index(0.1)])["deferred"]:
         summary += (

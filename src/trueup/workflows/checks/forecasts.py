@@ -69,7 +69,8 @@ def forecasts_of(evidence: Evidence) -> Forecasts | str:
     if (probs := evidence.dataset.probs) is not None:
         if evidence.in_sample and evidence.in_sample.certain:
             return "Needs out-of-sample --probs: these have seen the labels (see leakage)."
-        rows = evidence.independent[_sample(evidence, len(evidence.independent), probs.shape[1])]
+        rows = _one_of_each(evidence)
+        rows = rows[_sample(evidence, len(rows), probs.shape[1])]
         given = np.asarray(probs[rows], np.float32)
         source, classes = "The given probabilities are", np.arange(probs.shape[1])
         return Forecasts(
@@ -84,7 +85,8 @@ def _of_model(evidence: Evidence) -> Forecasts | str:
     subject = evidence.subject
     if not subject.predictor.has_probabilities:
         return "Needs a --model that gives probabilities. This one gives only classes or margins."
-    rows = evidence.independent[subject.truth[evidence.independent] >= 0]
+    rows = _one_of_each(evidence)
+    rows = rows[subject.truth[rows] >= 0]
     most = _MOST_PRETRAINED_QUERIES if subject.view.pretrained else _MOST_QUERIES
     rows = rows[_sample(evidence, len(rows), len(subject.classes), most)]
     batches = np.split(rows, range(_BATCH, len(rows), _BATCH))
@@ -105,6 +107,12 @@ def _out_of_fold(evidence: Evidence, verdict: Verdict) -> Forecasts:
     probs = softmax(logits * fit_sharpness(logits, noise.T.astype(np.float32)[labels]))
     source = "With no --probs or --model, the audit's own out-of-fold model was judged. It is"
     return Forecasts("out-of-fold", source, rows, probs, labels, verdict.classes)
+
+
+def _one_of_each(evidence: Evidence) -> Ints:
+    """The first of each set of copies. One for each of its labels would make them look even."""
+    rows = evidence.independent
+    return np.sort(rows[np.unique(evidence.groups[rows], return_index=True)[1]])
 
 
 def _sample(evidence: Evidence, rows: int, classes: int, most: int = _MOST_ROWS) -> Ints:

@@ -55,7 +55,9 @@ def judge_for_rare_rows(
     )
 
     asked = max(named, key=lambda at: trials[at].gain + rare[at].gain)
-    loses = trials[asked].high + rare[asked].high < -_TOLERATED_LOSS
+    whole, part = trials[asked], rare[asked]
+    margin = np.hypot(whole.high - whole.gain, part.high - part.gain)
+    loses = whole.gain + part.gain + margin < -_TOLERATED_LOSS
     others = (trial for at, trial in enumerate(trials) if at not in named)
     chosen = max(others, key=lambda trial: trial.score) if loses else trials[asked]
     return RareVerification(
