@@ -1,6 +1,6 @@
 """Training methods and watermarks beside the scores that they build on.
 
-    python benchmarks/ood_training.py FOLDER [cifar|mnist|features]...
+    python benchmarks/ood_training.py FOLDER [cifar|mnist|pooled|features]...
 
 FOLDER keeps the base networks. No class of the training outliers is among the test outliers.
 """
@@ -15,10 +15,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from attack_networks import rows
+from attack_networks import convolution, rows
 from common import data_path, header, line, text_features
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 from trueup.models.networks import mlp, small_cnn
 from trueup.ood import separation
@@ -79,9 +80,16 @@ def measure(network, test, foreign, scores):
         yield score, [accuracy, *(figure for s in found for figure in (s.auroc, s.fpr95))]
 
 
-def base_network(path, known, epochs):
+def pooled_cnn(channels, classes):
+    """Five convolutions, averaged over the whole image as in the papers' networks."""
+    shapes = (channels, 24, 2), (24, 32, 1), (32, 64, 2), (64, 64, 1), (64, 96, 2)
+    body = [layer for shape in shapes for layer in (convolution(*shape), nn.ReLU())]
+    return nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(96, classes))
+
+
+def base_network(path, known, epochs, layers=small_cnn):
     torch.manual_seed(0)
-    network = small_cnn(known[0].shape[1], int(known[1].max()) + 1)
+    network = layers(known[0].shape[1], int(known[1].max()) + 1)
     network.to(memory_format=torch.channels_last)
     if not path.exists():
         train(network, known, epochs=epochs, learning_rate=3e-3, precision="bf16-mixed")
@@ -90,11 +98,34 @@ def base_network(path, known, epochs):
     return network
 
 
+def noise_like(x):
+    random = torch.Generator().manual_seed(0)
+    return (x.mean() + x.std() * torch.randn(x.shape, generator=random)).clamp(0, 1)
+
+
+def watermarks(base, known, test, foreign):
+    results = {}
+    for form in SCORES:
+        results["Base network", form] = [dict(measure(base, test, foreign, [form]))[form]]
+        for seed in range(SEEDS):
+            marked = watermark(base, *(t[:4000] for t in known), form=form, epochs=4, seed=seed)
+            for score, figures in measure(marked, test, foreign, [form]):
+                results.setdefault(("Watermark", score), []).append(figures)
+    return results
+
+
+def show(title, foreign, results):
+    header(title, "Score", "Accuracy", *foreign)
+    for key, runs in results.items():
+        (accuracy, *means), spreads = 100 * np.mean(runs, axis=0), 50 * np.ptp(runs, axis=0)
+        cells = zip(means[::2], spreads[1::2], means[1::2], strict=True)
+        line(*key, f"{accuracy:.1f}", *("{:.1f} ± {:.1f} / {:.1f}".format(*c) for c in cells))
+
+
 def image_table(folder, task, epochs):
     """Each method goes on from the base network for 2 epochs of 10,000 rows."""
     known, test, outliers, foreign = task()
-    x, random = known[0][:1000], torch.Generator().manual_seed(0)
-    foreign["Noise"] = (x.mean() + x.std() * torch.randn(x.shape, generator=random)).clamp(0, 1)
+    foreign["Noise"] = noise_like(known[0][:1000])
     base, results = base_network(folder / f"{task.__name__}.safetensors", known, epochs), {}
     for seed in range(SEEDS):
         chosen = np.random.default_rng(seed).permutation(len(known[1]))[:10_000]
@@ -104,22 +135,21 @@ def image_table(folder, task, epochs):
             train(network, part, methods, epochs=2, precision="bf16-mixed", seed=seed)
             for score, figures in measure(network, test, foreign, scores):
                 results.setdefault((name, score), []).append(figures)
-    for form in SCORES:
-        results["Base network", form] = [dict(measure(base, test, foreign, [form]))[form]]
-        for seed in range(SEEDS):
-            marked = watermark(base, *(t[:4000] for t in known), form=form, epochs=4, seed=seed)
-            for score, figures in measure(marked, test, foreign, [form]):
-                results.setdefault(("Watermark", score), []).append(figures)
+    results |= watermarks(base, known, test, foreign)
     papers = watermark(
         base, *(t[:4000] for t in known), noise=0.4, strength=3.5, radius=1, epochs=4
     )
     for score, figures in measure(papers, test, foreign, ["softmax"]):
         results["Watermark, the paper's settings", score] = [figures]
-    header(task.__name__, "Score", "Accuracy", *foreign)
-    for key, runs in results.items():
-        (accuracy, *means), spreads = 100 * np.mean(runs, axis=0), 50 * np.ptp(runs, axis=0)
-        cells = zip(means[::2], spreads[1::2], means[1::2], strict=True)
-        line(*key, f"{accuracy:.1f}", *("{:.1f} ± {:.1f} / {:.1f}".format(*c) for c in cells))
+    show(task.__name__, foreign, results)
+
+
+def pooled_table(folder):
+    """The same watermarks for CIFAR-10, on another kind of network."""
+    known, test, _, foreign = cifar()
+    foreign["Noise"] = noise_like(known[0][:1000])
+    base = base_network(folder / "pooled.safetensors", known, 10, pooled_cnn)
+    show("pooled", foreign, watermarks(base, known, test, foreign))
 
 
 def feature_table():
@@ -154,6 +184,7 @@ if __name__ == "__main__":
     tables = {
         "cifar": lambda: image_table(folder, cifar, epochs=10),
         "mnist": lambda: image_table(folder, mnist, epochs=4),
+        "pooled": lambda: pooled_table(folder),
         "features": feature_table,
     }
     for name in sys.argv[2:] or tables:
