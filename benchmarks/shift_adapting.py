@@ -81,6 +81,8 @@ def peers():
         "source only": lambda: None,
         "CORAL": skada.CORALAdapter,
         "subspace alignment": lambda: skada.SubspaceAlignmentAdapter(n_components=100),
+        "entropic transport": lambda: skada.EntropicOTMappingAdapter(reg_e=0.1, norm="median"),
+        "linear transport": lambda: skada.LinearOTMappingAdapter(reg=1.0),
     }
     strengths = 1.0, 0.01, 0.001
     header("skada", *(f"C = {strength:g}" for strength in strengths))

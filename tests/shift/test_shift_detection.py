@@ -73,6 +73,7 @@ def test_a_change_that_no_single_column_shows_is_found():
         ({"age": np.nan}, "age", "missing went from 0.0% to 100.0%"),
         ({"age": lambda f: f["age"].mask(f.index < 25)}, "age", "missing went from 0.0% to 5.0%"),
         ({"city": lambda f: f["city"].mask(f.index < 25, "Mars")}, "city", "'Mars' went from 0.0%"),
+        ({"age": lambda f: f["age"].mask(f.index < 25, -999)}, "age", "5.0% lie below the old"),
         ({"version": 4.0}, "version", "stuck at 4"),
     ],
 )
@@ -91,6 +92,20 @@ def test_respelt_categories_and_later_dates_are_not_drift():
     assert found.matters is False
     assert [column.name for column in found.columns if column.later] == ["day"]
     assert not any(column.new_categories for column in found.columns)
+
+
+@pytest.mark.parametrize("broken", [pd.NaT, pd.Timestamp("1970-01-01")])
+def test_later_dates_do_not_hide_broken_ones(broken):
+    days = pd.Series(pd.date_range("2020-01-01", periods=1000))
+    frame = people(1000, 0).assign(day=days.mask(days.index >= 900, broken))
+    assert detect_shift(frame[:500], frame[500:]).drifted == ["day"]
+
+
+def test_a_second_date_that_follows_the_time_is_not_drift():
+    opened = pd.Series(pd.date_range("2020-01-01", periods=900))
+    delays = pd.to_timedelta(np.random.default_rng(0).integers(0, 500, 900), "D")
+    periods = drift_over_time(people(900, 0).assign(closed=opened + delays), opened)
+    assert not any(period.drifted for period in periods)
 
 
 def test_few_rows_can_show_a_shift_but_not_rule_one_out():

@@ -154,3 +154,11 @@ def test_one_cloud_shows_no_clusters_and_constant_rows_do_not_break():
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call(np.random.default_rng(0).normal(size=(20, 2)))
+
+
+def test_an_alignment_names_a_wrong_shape():
+    x = np.random.default_rng(0).normal(size=(50, 4))
+    with pytest.raises(InputError, match="4 numbers a row, not 2"):
+        shift.match_moments(x, x)(x[:, :2])
+    with pytest.raises(InputError, match="one weight for each"):
+        shift.match_moments(x, x, weights=[1, 2])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from synthetic import blobs
 
 import trueup
@@ -111,6 +112,15 @@ def test_the_users_model_is_the_one_that_is_priced():
     metrics = check(x[500:1500], y[500:1500], new=x[new], model=model).metrics
     assert metrics["accuracy"] == pytest.approx(model.score(x[500:1500], y[500:1500]))
     assert metrics["estimated_accuracy"] == pytest.approx(model.score(x[new], y[new]), abs=0.04)
+
+
+def test_a_model_that_has_learnt_the_data_is_not_taken_for_a_changed_rule():
+    x, y = blobs(1200, classes=2, apart=2)
+    model = KNeighborsClassifier(1).fit(x[:600], y[:600])
+    result = check(x[:600], y[:600], new=(x[600:], y[600:]), model=model)
+    assert result.status == "warn"
+    assert "If the model was trained on the data" in result.summary
+    assert "rows that it was not trained on" in result.actions[0]
 
 
 def test_texts_are_compared_under_one_encoding():

@@ -49,7 +49,30 @@ def test_label_shift_gets_nine_tenths_of_the_gain_of_the_true_priors(method):
     assert remedy(model) == (method or "em")
     assert accuracy(model, x, y) - accuracy(plain, x, y) > 0.9 * gain > 0.1
     sets = model.assess(x, coverage=0.95)["prediction_set"]
-    assert np.mean([label in held for label, held in zip(y, sets, strict=True)]) > 0.93
+    covered = np.mean([label in held for label, held in zip(y, sets, strict=True)])
+    assert covered == pytest.approx(0.95, abs=0.03)
+
+
+def test_rows_that_moved_along_the_rule_keep_their_model():
+    random = np.random.default_rng(0)
+    old, new = random.normal([[[0]], [[0.6]]], size=(2, 3000, 1))
+    model = trueup.fit(old, random.logistic(2 * old[:, 0]) > 0, new=new)
+    assert (model.stages[0].metrics["kind"], remedy(model)) == ("covariate", "none")
+
+
+def test_a_label_shift_that_could_be_selection_says_what_it_risks():
+    random = np.random.default_rng(0)
+    old, new = random.random((2, 1000)) < [[0.5], [0.9]]
+    model = trueup.fit(random.normal(old)[:, None], old, new=random.normal(new)[:, None])
+    assert remedy(model) == "em"
+    assert "it would then lose about" in model.stages[0].verdict
+
+
+def test_the_estimate_allows_for_wrong_labels():
+    x, y = blobs(4000, apart=4)
+    noisy = np.where(np.random.default_rng(1).random(4000) < 0.25, (y + 1) % 3, y)
+    metrics = trueup.fit(x[:3000], noisy[:3000], new=(x[3000:], y[3000:])).stages[0].metrics
+    assert metrics["estimated_accuracy"] == pytest.approx(metrics["accuracy"], abs=0.06)
 
 
 def test_a_metric_that_ignores_class_shares_keeps_its_model():
@@ -95,6 +118,16 @@ def test_far_rows_under_the_same_rule_are_not_aligned(form):
     assert "Importance weights are refused" in model.stages[0].verdict
     with pytest.raises(InputError, match="of the new rows lie among the old"):
         trueup.fit(**data, method="importance")
+
+
+def test_larger_amounts_under_the_same_rule_are_not_self_trained():
+    old, new = np.random.default_rng(0).lognormal([[[0]], [[0.8]]], 0.8, size=(2, 1000, 40))
+    assert remedy(trueup.fit(old, old[:, :2].sum(axis=1) > 3.5, new=new)) == "none"
+
+
+def test_one_hot_categories_are_not_taken_for_embeddings():
+    (old, y), (new, _) = moved(40)
+    assert remedy(trueup.fit(1.0 * (old > 0), y, new=1.0 + 2 * (new > new.mean(axis=0)))) == "none"
 
 
 def test_too_few_new_rows_change_nothing():

@@ -33,7 +33,10 @@ class Alignment:
 
     def __call__(self, rows: Any) -> Floats:
         """The rows as they would look among the new."""
-        centred = np.reshape(rows, (len(rows), -1)) - self.origin
+        flat = np.reshape(rows, (len(rows), -1))
+        if flat.shape[1] != len(self.origin):
+            raise InputError(f"Give {len(self.origin)} numbers a row, not {flat.shape[1]}.")
+        centred = flat - self.origin
         moved = centred @ self.transform if self.transform.ndim == 2 else centred * self.transform
         return (moved + self.destination).astype(np.float32)
 
@@ -70,6 +73,8 @@ def match_moments(source: Any, target: Any, *, weights: Any = None) -> Alignment
             difference in shares is taken for a move.
     """
     old, new = checked_samples(source, target)
+    if weights is not None and np.shape(weights) != (len(old),):
+        raise InputError(f"Give one weight for each of the {len(old):,} old rows.")
     (origin, before), (destination, after) = moments(old, weights), moments(new)
     return Alignment(origin, after / before, destination)
 

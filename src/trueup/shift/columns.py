@@ -15,7 +15,7 @@ from trueup.shift.samples import Sample, moved_on
 LEAST_DISTANCE = 0.1
 """A smaller difference raises no alarm, however sure it is."""
 
-_LEAST_STRAY = 0.02  # of new rows, with a category or a gap that old rows never have
+_LEAST_STRAY = 0.02  # of new rows, with a category, a gap or an extreme that old rows never have
 _LEAST_EXPECTED = 5
 _WIDEST_ARRAY = 64  # the single dimensions of a wider one mean nothing to a reader
 
@@ -32,7 +32,8 @@ class ColumnDrift:
         drifted: Whether it is both sure, allowing for the other columns, and large enough.
         change: What happened, in a few words.
         new_categories: Those that the old rows lack, commonest first.
-        later: Whether it holds dates that have only moved on. That is not counted as drift.
+        later: Whether it holds dates that have moved on. Only its gaps are then compared, and
+            dates that are earlier than all the old ones.
     """
 
     name: str
@@ -83,6 +84,7 @@ def _columns(sample: Sample) -> list[Column]:
 def _compare(old: Column, new: Column, level: float) -> ColumnDrift:
     before, after = _numbers(old), _numbers(new)
     unseen: list[str] = []
+    later = moved_on(old, new)
     strays = 0 if np.isnan(before).any() else int(np.isnan(after).sum())
     if old.kind == Kind.CATEGORY:
         ours, theirs = (_level_counts(codes, len(new.levels)) for codes in (before, after))
@@ -92,16 +94,21 @@ def _compare(old: Column, new: Column, level: float) -> ColumnDrift:
         unseen = [new.levels[at] for at in np.argsort(-fresh, kind="stable") if fresh[at]]
         strays = max(strays, int(fresh.max(initial=0)))
     else:
-        distance, p_value = _compare_ordered(before, after)
+        distance, p_value = (_compare_gaps if later else _compare_ordered)(before, after)
         change = _ordered_change(before, after, old.kind)
-    # The chance that every row with some value falls among the new ones.
-    by_chance = (len(new.levels) + 1) * (len(after) / (len(before) + len(after))) ** strays
+        below = int(np.sum(after < np.fmin.reduce(before)))
+        above = 0 if later else int(np.sum(after > np.fmax.reduce(before)))
+        strays = max(strays, below, above)
+        if max(below, above) >= _LEAST_STRAY * len(after):
+            side = "below" if below > above else "above"
+            change += f"; {max(below, above) / len(after):.1%} lie {side} the old range"
+    # The chance that every row with some value, or at either end, falls among the new ones.
+    by_chance = (len(new.levels) + 3) * (len(after) / (len(before) + len(after))) ** strays
     sure, strange = p_value < level / 2, by_chance < level / 2
     large = sure and distance >= LEAST_DISTANCE
     drifted = large or (strange and strays >= _LEAST_STRAY * len(after))
-    later = moved_on(old, new)
     p_value = min(p_value, by_chance) if strange else p_value
-    return ColumnDrift(old.name, distance, p_value, drifted and not later, change, unseen, later)
+    return ColumnDrift(old.name, distance, p_value, drifted, change, unseen, later)
 
 
 def _numbers(column: Column) -> Floats:
@@ -119,6 +126,10 @@ def _level_change(old: Floats, new: Floats, names: list[str]) -> str:
         return "constant in both"
     most = int(np.maximum(new - old, (old - new) / 2).argmax())  # what grew says more
     return f"'{names[most]}' went from {old[most]:.1%} to {new[most]:.1%} of rows"
+
+
+def _compare_gaps(old: Floats, new: Floats) -> tuple[float, float]:
+    return compare_counts(*(np.bincount(np.isnan(cells), minlength=2) for cells in (old, new)))
 
 
 def _compare_ordered(old: Floats, new: Floats) -> tuple[float, float]:

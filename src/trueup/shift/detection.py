@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from trueup.errors import InputError
 from trueup.numerics.arrays import Ints, sample_rows
@@ -46,6 +46,11 @@ class Shift:
     def distance(self) -> float:
         """The effect size: from 0 for like rows to 1 for rows that can always be told apart."""
         return self.separation.gap.size
+
+    @property
+    def kind(self) -> Literal["none", "covariate", "domain"]:
+        """As far as can be told without labels."""
+        return "none" if not self.matters else "covariate" if self.separation.overlaps else "domain"
 
     @property
     def drifted(self) -> list[str]:

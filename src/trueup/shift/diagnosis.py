@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import log_expit, logit
 
 from trueup.errors import InputError
 from trueup.numerics.arrays import Floats, Ints
@@ -24,6 +25,8 @@ _ROWS_PER_CLASS = 100  # that the sample should hold of each class that has so m
 _LEAST_MOVED = 0.05  # of rows, between classes
 _LEAST_FACTOR = 2.0  # or the change in one class's share
 _UNEXPLAINED = 0.4  # of the distance that class shares explain, which may be left over
+_SELECTION_WINS = 2.0  # nats by which selection must be likelier than new class shares
+_SELECTION_LOSES = -8.0  # and by which it is ruled out
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Diagnosis:
         source_probs: The calibrated, out-of-fold probabilities of the old rows.
         target_probs: Those of the new rows, under the old class shares.
         likeliest_priors: The new class shares by EM, which takes them to be all that changed.
-        residual: The distance that is left once the old rows are given those shares.
+        may_be_selection: Whether a label shift could as well be rows that were selected by their
+            features. Where classes overlap widely, only labels can tell the two apart.
     """
 
     shift: Shift
@@ -49,7 +53,7 @@ class Diagnosis:
     source_probs: Floats
     target_probs: Floats
     likeliest_priors: Floats
-    residual: float
+    may_be_selection: bool
 
     @property
     def source_priors(self) -> Floats:
@@ -145,14 +149,28 @@ def diagnose_shift(source: Any, labels: Any, target: Any, *, seed: int = 0) -> D
         seen.source - by_class[0], seen.target - by_class[1], (shares / priors)[codes]
     )
     moved = _shares_moved(ours / priors, theirs / priors, priors, shares)
-    kind: ShiftKind
-    if moved and left.size <= max(_UNEXPLAINED * explained.size, 3 * left.error):
+    moved &= left.size <= max(_UNEXPLAINED * explained.size, 3 * left.error)
+    selection = _selection_odds(probs, pool.sides, priors, shares) if moved else -np.inf
+    kind: ShiftKind = shift.kind
+    if moved and selection < _SELECTION_WINS:
         kind, shift = "label", replace(shift, matters=True)
-    elif not shift.matters:
-        kind = "none"
-    else:
-        kind = "covariate" if seen.overlaps else "domain"
-    return Diagnosis(shift, kind, classes, codes, ours, theirs, shares, left.size)
+    doubtful = kind == "label" and selection > _SELECTION_LOSES
+    return Diagnosis(shift, kind, classes, codes, ours, theirs, shares, doubtful)
+
+
+def _selection_odds(probs: Floats, sides: Ints, old: Floats, new: Floats) -> float:
+    """The log of how much better selection explains which rows are new than class shares do.
+
+    Rows that have moved along the rule also change the shares, but P(y | x) is then as before, and
+    correcting it does harm. New shares give a density ratio that levels off where the class is
+    sure; a move gives one that keeps growing with the log odds.
+    """
+    along = np.log(probs.clip(min=1e-9)) @ (new - old)
+    line = np.column_stack([np.zeros(len(along)), along / along.std()])
+    by_move = np.diff(Calibration.fit(line, sides).logits(line))[:, 0]
+    by_shares = np.log(probs @ (new / old)) + logit(sides.mean())
+    signs = 2 * sides - 1
+    return float(np.sum(log_expit(signs * by_move) - log_expit(signs * by_shares)))
 
 
 def _shares_moved(ours: Floats, theirs: Floats, old: Floats, new: Floats) -> bool:

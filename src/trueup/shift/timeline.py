@@ -15,7 +15,7 @@ from trueup.numerics.two_sample import FEWEST_ROWS
 from trueup.shift.columns import compare_counts
 from trueup.shift.cross_fit import cross_fitted
 from trueup.shift.detection import LEVEL, Shift, detect_shift
-from trueup.shift.samples import Pool, Sample, checked_labels, paired
+from trueup.shift.samples import Pool, Sample, checked_labels, moved_on, paired
 
 _MOST_PERIODS = 6
 _PERIOD_ROWS = 150  # the fewest, where there are rows for more than two periods
@@ -73,6 +73,7 @@ def drift_over_time(data: Any, times: Any, labels: Any = None, *, seed: int = 0)
     first, *others = spans = split_in_time(when)
     if not others:
         raise InputError(f"The times do not make two periods of {FEWEST_ROWS} rows each.")
+    sample = _without_clocks(sample, first, others[-1])
     level, earliest = LEVEL / len(others), sample.take(first)
     shifts = [None] + [
         detect_shift(earliest, sample.take(rows), level=level, most=_SAMPLED_ROWS, seed=seed)
@@ -94,12 +95,18 @@ def drift_over_time(data: Any, times: Any, labels: Any = None, *, seed: int = 0)
     ]
 
 
+def _without_clocks(sample: Sample, first: Ints, last: Ints) -> Sample:
+    """Without other dates that follow the time, as a date of closing follows that of opening."""
+    ends = zip(sample.columns, sample.take(first).columns, sample.take(last).columns, strict=True)
+    kept = [column for column, old, new in ends if not moved_on(old, new)]
+    return Sample(columns=kept) if kept else sample
+
+
 def split_in_time(times: pd.Series) -> list[Ints]:
     """The rows of each period. Rows of one time stay together, and those without one are left."""
     dated = np.flatnonzero(times.notna())
-    moments, counts = np.unique(times.iloc[dated].rank(), return_inverse=True, return_counts=True)[
-        1:
-    ]
+    ranks = times.iloc[dated].rank()
+    _, moments, counts = np.unique(ranks, return_inverse=True, return_counts=True)
     periods = int(np.clip(len(dated) // _PERIOD_ROWS, 2, _MOST_PERIODS))
     middles = (counts.cumsum() - counts / 2) / max(len(dated), 1)
     period_of = (middles * periods).astype(np.intp)[moments]

@@ -11,7 +11,7 @@ import numpy as np
 from trueup import shift
 from trueup.models.linear import Dense
 from trueup.numerics.arrays import Floats, Ints, sample_rows
-from trueup.numerics.likelihood import softmax, weighted_loss
+from trueup.numerics.likelihood import weighted_loss
 from trueup.shift.alignment import moments
 from trueup.workflows.adapting.catalogue import ADAPTATIONS
 from trueup.workflows.adapting.situation import Adapted, Situation
@@ -91,13 +91,11 @@ def _guess(situation: Situation) -> Ints:
     The transfer's classifier is simple, and loses by that. The model loses by the shift.
     """
     found, transfer = situation.diagnosis, situation.transfer
-    moved = situation.by_class(transfer.probs, transfer.classes, 0)
-    unmoved = softmax(situation.new_logits(situation.plain) * situation.groundwork.model.sharpness)
+    moved, unmoved = situation.by_class(transfer.probs, transfer.classes, 0), situation.plain_probs
     handicap = max(found.source_accuracy - transfer.accuracy, 0)
     # A model that is confidently wrong shows it by the class shares that it predicts.
     skew = np.abs(moved.mean(axis=0) - unmoved.mean(axis=0)).sum() / 2
-    kept = shift.atc_accuracy(found.source_probs, found.labels, found.target_probs)
-    loss = max(found.source_accuracy - kept, skew / 4, 1e-3)
+    loss = max(found.source_accuracy - situation.kept_accuracy, skew / 4, 1e-3)
     return (loss * moved + handicap * unmoved).argmax(axis=1)
 
 

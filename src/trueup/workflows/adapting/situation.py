@@ -89,6 +89,17 @@ class Situation:
         model = self.groundwork.model
         return Adapted(model.classifier, model.offsets, self.groundwork.logits)
 
+    @cached_property
+    def plain_probs(self) -> Floats:
+        """Its probabilities for the new rows."""
+        return softmax(self.new_logits(self.plain) * self.groundwork.model.sharpness)
+
+    @cached_property
+    def kept_accuracy(self) -> float:
+        """What a model of the old rows seems to score on the new, even where they lie apart."""
+        found = self.diagnosis
+        return atc_accuracy(found.source_probs, found.labels, found.target_probs)
+
     def new_logits(self, adapted: Adapted) -> Floats:
         """For the new rows."""
         encoded = self.groundwork.evidence.new_features
@@ -101,14 +112,15 @@ class Situation:
         return spread
 
     def estimate(self, adapted: Adapted) -> float:
-        """A model's accuracy on the new rows, as its confidence on them suggests."""
-        groundwork, found = self.groundwork, self.diagnosis
-        sharpness = fit_sharpness(adapted.logits, groundwork.emission)
+        """A model's accuracy on the true classes of the new rows."""
+        truth, found = self.groundwork.truth, self.diagnosis
+        predicted, labels = adapted.logits.argmax(axis=1), truth.argmax(axis=1)
+        right = truth[np.arange(len(truth)), predicted]
+        if found.kind == "label":  # each class is as easy as it was
+            ratios = self.by_class(found.class_ratios, found.classes, 1)
+            return float(np.clip(right @ ratios[predicted] / np.sum(truth @ ratios), 0, 1))
+        sharpness = fit_sharpness(adapted.logits, self.groundwork.emission)
         ours, theirs = (softmax(z * sharpness) for z in (adapted.logits, self.new_logits(adapted)))
-        labels = groundwork.truth.argmax(axis=1)
-        if found.kind == "domain":
-            return atc_accuracy(ours, labels, theirs)
-        ratios = self.by_class(found.class_ratios, found.classes, 1)
-        return confidence_accuracy(
-            ours, labels, theirs, class_ratios=ratios if found.kind == "label" else None
-        )
+        as_labelled = atc_accuracy if found.kind == "domain" else confidence_accuracy
+        lost_to_noise = np.mean(right - (predicted == labels))
+        return float(np.clip(as_labelled(ours, labels, theirs) + lost_to_noise, 0, 1))

@@ -55,10 +55,12 @@ def _assemble(situation: Situation, adapted: Adapted) -> Model:
     weights = adapted.weights / adapted.weights.mean()
     sharpness = fit_sharpness(adapted.logits, groundwork.emission, weights)
     probs, truth = softmax(adapted.logits * sharpness), groundwork.truth
+    # Rows are repeated by their weight: weighted labels would be taken for noisy ones.
+    rows = np.searchsorted(weights.cumsum(dtype=np.float64), np.arange(len(weights)) + 0.5)
     return replace(
         model,
         sharpness=sharpness,
-        set_thresholds=set_thresholds(probs, truth * weights[:, None]),
+        set_thresholds=set_thresholds(probs[rows], truth[rows]),
         strata=Strata(class_thresholds(probs, truth)),
     )
 

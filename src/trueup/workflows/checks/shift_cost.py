@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,12 +31,15 @@ class Cost:
         before: For each sampled old row, whether it is right.
         estimate: Its accuracy on the new rows, found without their labels.
         after: For each sampled new row that has a label, whether it is right.
+        reference: The same for the reference model, if this one surely beats it on the old rows.
+            It may then have been trained on them.
     """
 
     model: str
     before: Flags
     estimate: float
     after: Flags
+    reference: Cost | None = None
 
     @property
     def surprising(self) -> bool:
@@ -45,9 +48,15 @@ class Cost:
         return bool(len(self.after)) and fell(expected, self.after)
 
     @property
+    def overrated(self) -> bool:
+        """Whether that surprise is this model's alone, as when it has learnt the old rows."""
+        return self.surprising and self.reference is not None and not self.reference.surprising
+
+    @property
     def loss(self) -> float:
         """Of accuracy: as estimated, unless the new labels show that to be too low."""
-        return float(self.before.mean() - (self.after.mean() if self.surprising else self.estimate))
+        shown = self.surprising and not self.overrated
+        return float(self.before.mean() - (self.after.mean() if shown else self.estimate))
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -70,19 +79,36 @@ class Cost:
         if len(self.after):
             labelled = count(len(self.after), "labelled new row")
             sentences.append(f"On {labelled} it scores {self.after.mean():.1%}.")
+        elif found.may_be_selection:
+            sentences.append(
+                "Rows that were selected by their features would look much the same, and score "
+                "otherwise: label a hundred new rows to tell."
+            )
+        if self.reference:
+            sentences.append(
+                "If the model was trained on the data, its figures are too high: a reference "
+                f"model scores {self.reference.before.mean():.1%} on rows that it has not seen."
+            )
         return sentences
 
 
 def cost_of(evidence: Evidence, found: Diagnosis, ours: Ints, theirs: Ints) -> Cost:
     """For the user's model, or else the diagnosis's own, on the rows that it sampled."""
-    name, old, new = "a reference model", found.source_probs, found.target_probs
-    if evidence.model is not None:
-        name, subject = "the model", evidence.subject
-        old = _probs(evidence, found, subject.view.inputs, ours)
-        new = _probs(evidence, found, new_inputs(evidence), theirs)
     codes, predicted = evidence.new.labels.codes[theirs], np.append(found.classes, -1)
-    after = (predicted[new.argmax(axis=1)] == codes)[codes >= 0]
-    return Cost(name, old.argmax(axis=1) == found.labels, found.estimate(old, new), after)
+
+    def priced(name: str, old: Floats, new: Floats) -> Cost:
+        after = (predicted[new.argmax(axis=1)] == codes)[codes >= 0]
+        return Cost(name, old.argmax(axis=1) == found.labels, found.estimate(old, new), after)
+
+    reference = priced("a reference model", found.source_probs, found.target_probs)
+    if evidence.model is None:
+        return reference
+    cost = priced(
+        "the model",
+        _probs(evidence, found, evidence.subject.view.inputs, ours),
+        _probs(evidence, found, new_inputs(evidence), theirs),
+    )
+    return replace(cost, reference=reference) if fell(cost.before, reference.before) else cost
 
 
 def _probs(evidence: Evidence, found: Diagnosis, inputs: Any, rows: Ints) -> Floats:

@@ -50,7 +50,7 @@ def column_listing(columns: list[ColumnDrift], title: str = "How far each column
         [
             shorten(column.name),
             f"{column.distance:.2f}",
-            "later" if column.later else "yes" if column.drifted else "no",
+            "yes" if column.drifted else "later" if column.later else "no",
             shorten(column.change, 160),
         ]
         for column in columns[:_MOST_LINES]

@@ -55,7 +55,7 @@ def judge_new(evidence: Evidence) -> CheckResult:
         cost = cost_of(evidence, found, ours, theirs)
 
     sentences, actions = [describe(shift, found, evidence.dataset)], []
-    kind = found.kind if found else _kind_without_labels(shift)
+    kind = found.kind if found else shift.kind
     if shift.matters is None:
         actions.append(_more_rows())
     elif shift.matters:
@@ -80,10 +80,6 @@ def judge_new(evidence: Evidence) -> CheckResult:
     return CheckResult(status, " ".join(sentences), metrics, actions, exhibits)
 
 
-def _kind_without_labels(shift: Shift) -> str:
-    return "none" if not shift.matters else "covariate" if shift.separation.overlaps else "domain"
-
-
 def _more_rows() -> str:
     return f"Give at least {ENOUGH_ROWS} rows of each set; a thousand or more is better."
 
@@ -101,6 +97,11 @@ def _warnings(found: Diagnosis, cost: Cost, evidence: Evidence) -> list[str]:
     if evidence.new.labels.counts[known:].sum() >= _LEAST_SHARE * len(evidence.new):
         unseen = listed(map(shorten, evidence.new.labels.classes[known:]))
         warnings.append(f"The new rows have classes that the data lacks: {unseen}. Train on them.")
+    elif cost.overrated:
+        warnings.append(
+            "The model does worse on the new rows, but a reference model does not. Let DATA be "
+            "rows that it was not trained on."
+        )
     elif cost.surprising:
         warnings.append(
             "The labels of the new rows show a loss that their features do not explain, so the "
