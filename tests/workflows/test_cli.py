@@ -99,3 +99,11 @@ def test_help_imports_nothing_heavy_and_a_table_needs_no_torch(table):
     modules = imported_by(f"from trueup.cli import app; app({list(table)})")
     assert "lightgbm" in modules
     assert not {"torch", "transformers"} & modules
+
+
+def test_work_on_arrays_loads_no_slow_library():
+    modules = imported_by(
+        "import numpy as np, trueup; x = np.random.default_rng(0).random((200, 3)); "
+        "y = x.argmax(axis=1); trueup.audit(x, y); trueup.fit(x, y).assess(x)"
+    )
+    assert not {"sklearn", "scipy.stats", "lightgbm", "torch"} & modules

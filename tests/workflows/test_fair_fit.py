@@ -149,3 +149,12 @@ def test_a_gap_that_wrong_labels_may_cause_is_said_to_be_so():
     train = applicants(2000, 0)
     train["y"] = (train["a"] + train["zip"] > 0.5) ^ (np.arange(2000) % 5 == 0)
     assert "labels seem wrong" in trueup.fit(train, "y", group="g").stages[0].verdict
+
+
+def test_equal_odds_survive_the_refit_of_trees_with_few_scores():
+    random = np.random.default_rng(4)
+    y, g = random.integers(0, 2, (2, 25_000))
+    a, b = random.normal(size=(2, 25_000))
+    frame = pd.DataFrame({"a": (a + (y - 0.5) * (1 + 2 * g)).round(), "b": b, "g": g, "y": y})
+    model = trueup.fit(frame[:5000], "y", group="g", method="equalized-odds")
+    assert gap(model, frame[5000:], "equalized-odds") < 0.12

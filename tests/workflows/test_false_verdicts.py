@@ -105,3 +105,11 @@ def test_rare_classes_bind_by_decorated_names_and_their_order_is_checked(pattern
     np.testing.assert_array_equal(dataset.probs.argmax(axis=1), dataset.labels.codes)
     with pytest.raises(trueup.InputError, match="do not fit"):
         read_dataset(None, names[codes], probs=probs)
+
+
+def test_rows_of_small_integers_repeat_by_chance():
+    x = np.random.default_rng(0).integers(0, 4, (600, 4))
+    assert (
+        trueup.audit(x, x[:, 0] + x[:, 1] > 3, checks="duplicates").checks["duplicates"].status
+        == "pass"
+    )

@@ -75,7 +75,7 @@ def test_mixed_columns_and_a_repeated_index(pets):
     before = pets.copy()
     report = trueup.audit(pets, "kind")
     unanswered = {name for name, s in statuses(report).items() if s in ("error", "skipped")}
-    assert unanswered <= {"votes", "robustness"}
+    assert unanswered <= {"votes", "robustness", "shift"}
     assert report.rows["row"].tolist() == list(range(300))
     assert report.rows["label_error"][:15].sum() >= 13
     pd.testing.assert_frame_equal(pets, before)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from trueup.data import limits
+from trueup.data.cells import name_key
 from trueup.data.columns import Column, Kind, read_column, sample_cells
 from trueup.data.context import column_names, with_context
 from trueup.data.dataset import Dataset
@@ -103,6 +104,8 @@ def read_dataset(
             label = UNLABELLED
         if if_present:
             named = [(name, kind) for name, kind in named if name != time or table.has(name)]
+        if isinstance(label, str) and name_key(label) in map(name_key, column_names(group, -1)):
+            raise InputError(f"Column '{label}' cannot be both the label and a group.")
         # A model that learnt from the time would have nothing to go on once that time has passed.
         named += [(name, Kind.IGNORE) for name in column_names(time, -1) if table.has(name)]
         rest = Kind.UNUSED if only_named or text or image else None

@@ -29,6 +29,7 @@ from trueup.workflows.subject import Subject, bind, open_model
 NEEDS_FEATURES = "Needs feature columns, --text, --image or --embeddings."
 
 _TABLE_CLOSENESS = 0.05
+_NARROW = 32  # columns of an array that may be a table
 _SHARED_WORDING = 0.6
 
 
@@ -183,9 +184,10 @@ class Evidence:
 
     @cached_property
     def coincident(self) -> Flags:
-        """Rows that repeat only because the table's columns take few values."""
-        table = self.features.table
-        return repeats_by_chance(self.features.copies, table.cells if table else None)
+        """Rows that repeat only because the columns take few values."""
+        table, points = self.features.table, self.features.points
+        cells = table.cells if table else points if points.shape[1] <= _NARROW else None
+        return repeats_by_chance(self.features.copies, cells)
 
     @cached_property
     def groups(self) -> Ints:

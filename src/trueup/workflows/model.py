@@ -19,7 +19,7 @@ from trueup.errors import InputError, listed, unknown_name
 from trueup.models.tabular import TableEncoder
 from trueup.models.vectors import VectorScaler
 from trueup.numerics.arrays import Flags, Floats
-from trueup.numerics.conformal import alarm_threshold
+from trueup.numerics.conformal import alarm_threshold, require_enough_rows
 from trueup.numerics.likelihood import softmax
 from trueup.report.model_card import model_card
 from trueup.report.rare import RareVerification
@@ -92,6 +92,8 @@ class Model:
             reading: Options for reading a file.
         """
         require_rates(coverage, false_alarms)
+        if false_alarms < 0.05:  # at the default, a model of very few rows still predicts
+            require_enough_rows(len(self.novelty.held_out), false_alarms)
         if coverage_per not in (None, "class", "group"):
             raise unknown_name("kind of coverage", coverage_per, ["class", "group"])
         if coverage_per and self.strata is None:

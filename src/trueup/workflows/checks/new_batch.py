@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from trueup.errors import InputError
 from trueup.models.adapter import take
@@ -19,7 +20,7 @@ from trueup.workflows.model import Model
 from trueup.workflows.subject import Subject
 from trueup.workflows.subject.fitted import view_fitted
 from trueup.workflows.subject.foreign import view_foreign
-from trueup.workflows.subject.inputs import Pixels
+from trueup.workflows.subject.inputs import Pixels, find_columns
 
 _ROWS, _PRETRAINED_ROWS = 1000, 250  # the most of each set
 _BATCH_ROWS = 50
@@ -64,6 +65,8 @@ def new_inputs(evidence: Evidence) -> Any:
         inputs = view(model, evidence.new, None).inputs
     except InputError as error:
         raise InputError(f"In --new: {error}") from error
+    if isinstance(known, pd.DataFrame):  # the model takes them under the data's names
+        return inputs[find_columns(known, inputs)].set_axis(known.columns, axis=1)
     if not isinstance(known, Pixels) or inputs.shape == known.shape:
         return inputs
     if known.exact is not None or known.shape[0] not in (1, 3):  # resizing makes 8-bit pictures

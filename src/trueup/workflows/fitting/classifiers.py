@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from trueup.bias.lookup import Lookup
-from trueup.bias.parity import Tilt, joint_memberships
+from trueup.bias.parity import Tilt, joint_memberships, ripple_phases
 from trueup.data import Dataset
 from trueup.data.images import images_from_array
 from trueup.errors import InputError, require_deep
@@ -126,7 +126,8 @@ def logits_of(classifier: Classifier, encoded: Encoded, rows: Ints) -> Floats:
     if isinstance(classifier, Tilted):
         chances = [_chances(reader, encoded, rows) for reader in classifier.readers]
         logits = logits_of(classifier.base, encoded, rows)
-        return classifier.tilt.logits(logits, joint_memberships(chances))
+        phases = ripple_phases(encoded.points[rows])
+        return classifier.tilt.logits(logits, joint_memberships(chances), phases)
     if isinstance(classifier, Trees):
         assert encoded.table is not None
         return classifier.logits(encoded.table.cells[rows])
