@@ -34,7 +34,7 @@ def sort_methods(
     owners = {name: option for option, entries in STAGES.items() for name in entries}
     known = ["plain", *METHODS, *VOTE_METHODS, *DEFENCES, *owners]
     for name in (name for stack in stacks for name in stack):
-        if name not in known:
+        if name not in known and "--eps" not in given:  # which has advice of its own
             raise unknown_name("method", name, known)
         if name in owners and owners[name] not in given:
             raise InputError(f"The method '{name}' needs {owners[name]}.")
