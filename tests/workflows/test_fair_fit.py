@@ -158,3 +158,10 @@ def test_equal_odds_survive_the_refit_of_trees_with_few_scores():
     frame = pd.DataFrame({"a": (a + (y - 0.5) * (1 + 2 * g)).round(), "b": b, "g": g, "y": y})
     model = trueup.fit(frame[:5000], "y", group="g", method="equalized-odds")
     assert gap(model, frame[5000:], "equalized-odds") < 0.12
+
+
+def test_plain_measures_the_groups_and_changes_nothing():
+    train = applicants(3000, 0)
+    measured, plain = (trueup.fit(train, "y", group=g, method="plain") for g in ("g", None))
+    assert measured.stages[0].metrics["equalized_odds_gap"] > 0.1
+    np.testing.assert_array_equal(measured.predict_proba(train), plain.predict_proba(train))

@@ -163,16 +163,21 @@ def predict(
 
 def methods() -> None:
     """List the methods of fit, what each is for, and what it needs."""
-    _list_methods("Method", METHODS, "What it does", "Needs")
-    typer.echo("\nStack them with +, as in --method co-teaching+mixup.")
+    typer.echo(_line("Method", "What it does", "Needs"))
+    _list_methods(METHODS)
+    typer.echo("Stack them with +, as in --method co-teaching+mixup.")
     typer.echo("\nWith --votes (the last three also need --clean):")
     for name, purpose in VOTE_METHODS.items():
-        typer.echo(f"{name:20}{purpose}")
+        typer.echo(_line(name, purpose))
     for option, entries in ({"--eps": DEFENCES} | STAGES).items():
-        _list_methods(f"\nWith {option}:", entries)
+        typer.echo(f"\nWith {option}:")
+        _list_methods(entries)
 
 
-def _list_methods(heading: str, entries: Mapping[str, Entry], *columns: str) -> None:
-    lines = [(name, entry.purpose, entry.needs) for name, entry in entries.items()]
-    for line in [(heading, *columns), *lines]:
-        typer.echo("".join(map(str.ljust, line, (20, 52, 0))).rstrip())
+def _list_methods(entries: Mapping[str, Entry]) -> None:
+    for name, entry in entries.items():
+        typer.echo(_line(name, entry.purpose, entry.needs))
+
+
+def _line(name: str, purpose: str, needs: str = "") -> str:
+    return f"{name:19} {purpose:52} {needs}".rstrip()

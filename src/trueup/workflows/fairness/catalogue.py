@@ -13,7 +13,7 @@ CONSTRAINTS = {
 }
 
 GROUP_METHODS = CONSTRAINTS | {
-    "dfr": Entry("A linear head on samples with all groups equally common", base=True),
+    "dfr": Entry("A linear head on samples with groups of equal size", base=True),
     "group-dro": Entry("Train for the group that fares worst", "GroupDRO"),
     "irm": Entry("Rely only on what holds in every group", "IRM"),
 }

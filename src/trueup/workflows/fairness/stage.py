@@ -27,7 +27,7 @@ def make_fair(groundwork: Groundwork, stacks: Sequence[Sequence[str]] | None) ->
     """Apply the methods that the user named; by default, narrow the gaps where that is cheap."""
     names, dataset = group_methods(stacks or ()), groundwork.evidence.dataset
     fine_tuned = isinstance(groundwork.trained, FineTuned)
-    if CONSTRAINTS.keys() & names or not (names or fine_tuned):
+    if CONSTRAINTS.keys() & names or (stacks is None and not fine_tuned):
         columns = [groups.largest(MOST_GROUPS) for groups in group_columns(dataset)]
         return (
             enforce(groundwork, columns, *names) if names else narrow_cheaply(groundwork, columns)
@@ -43,7 +43,7 @@ def make_fair(groundwork: Groundwork, stacks: Sequence[Sequence[str]] | None) ->
     measured = measure(groundwork, columns, rows, predicted)
     verdict = (
         f"The equalized-odds gap is {describe(widest_gap(measured, 'equalized-odds'))}. A "
-        "fine-tuned model is measured but not adjusted."
+        f"{'fine-tuned' if fine_tuned else 'plain'} model is measured but not adjusted."
     )
     table, method = group_table({"plain": measured}), "Percentages with 95% intervals, held out."
     metrics = {"method": "plain"} | figures(measured)
