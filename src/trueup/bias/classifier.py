@@ -7,10 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
-from sklearn.utils import get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
@@ -25,6 +22,7 @@ from trueup.bias.parity import (
     with_combinations,
 )
 from trueup.errors import InputError
+from trueup.models.wrapper import WrappingClassifier
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.folds import assign_folds
 from trueup.numerics.likelihood import softmax
@@ -33,7 +31,7 @@ _FOLDS = 5
 _LEAST_PROBABILITY = 1e-4
 
 
-class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class FairClassifier(WrappingClassifier):
     """Fit ``estimator``, then tilt its probabilities until a constraint holds out of fold.
 
     Predicting takes only ``X``: a second copy of the estimator learns the groups from it, which
@@ -106,16 +104,6 @@ class FairClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # typ
         """The likeliest labels after the tilt."""
         probs = self.predict_proba(X)
         return self.classes_[probs.argmax(axis=1)]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags = get_tags(self._inner()).input_tags
-        return tags
-
-    def _inner(self) -> Any:
-        return (
-            LogisticRegression(max_iter=1000) if self.estimator is None else clone(self.estimator)
-        )
 
     def _out_of_fold(self, X: Any, y: Any, codes: Ints) -> Floats:
         folds = PredefinedSplit(assign_folds(codes, folds=_FOLDS, seed=self.random_state or 0))

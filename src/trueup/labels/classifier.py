@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
-from sklearn.utils import assert_all_finite, get_tags
+from sklearn.utils import assert_all_finite
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -22,6 +20,7 @@ from trueup.labels.head import denoised_probs
 from trueup.labels.inputs import FEWEST_ROWS
 from trueup.labels.posterior import LabelErrors, find_label_errors
 from trueup.models.vectors import VectorScaler
+from trueup.models.wrapper import WrappingClassifier
 from trueup.numerics.arrays import Floats, Ints
 from trueup.numerics.duplicates import identical_rows
 from trueup.numerics.folds import assign_folds
@@ -32,7 +31,7 @@ def _inner_has(name: str) -> Any:
     return lambda self: hasattr(getattr(self, "estimator_", None) or self._inner(), name)
 
 
-class RelabelClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class RelabelClassifier(WrappingClassifier):
     """Correct the labels that are probably wrong, then fit ``estimator``.
 
     Labels are judged by the estimator's own cross-validated probabilities, if it has any, and by a
@@ -88,16 +87,6 @@ class RelabelClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         """The estimator's scores."""
         check_is_fitted(self)
         return self.estimator_.decision_function(X)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags = get_tags(self._inner()).input_tags
-        return tags
-
-    def _inner(self) -> Any:
-        return (
-            LogisticRegression(max_iter=1000) if self.estimator is None else clone(self.estimator)
-        )
 
     def _judge(self, X: Any, labels: Ints) -> LabelErrors | None:
         counts = np.bincount(labels)

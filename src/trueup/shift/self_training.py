@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from trueup.errors import InputError
-from trueup.numerics.arrays import Floats, sample_rows
+from trueup.numerics.arrays import Floats, sample_rows, unit_length
 from trueup.numerics.likelihood import softmax
 from trueup.numerics.two_sample import checked_samples
 from trueup.shift.alignment import WIDE, main_axes, moments
@@ -87,17 +87,13 @@ def self_train(source: Any, labels: Any, target: Any) -> Transfer:
     return Transfer(classes, probs.astype(np.float32), shares, clustering, accuracy)
 
 
-def _unit(points: Floats) -> Floats:
-    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(min=1e-12)
-
-
 def _normalised(points: Floats, wide: bool) -> Floats:
     """Standard scores. In wide rows, long tails are drawn in and the length is dropped."""
     mean, spread = moments(points)
     scores = (points - mean) / spread
     if not wide:
         return scores
-    directions = _unit(_normalised(np.arcsinh(2 * scores), wide=False))
+    directions = unit_length(_normalised(np.arcsinh(2 * scores), wide=False))
     return directions - directions.mean(axis=0)
 
 
@@ -132,7 +128,7 @@ def _ridge(points: Floats, known: Floats) -> tuple[Floats, Floats]:
 def _as_is(old: Floats, known: Floats, new: Floats, wide: bool) -> Floats:
     """The class shares that a model predicts without adapting: right if the move is small."""
     ours, theirs = old - old.mean(axis=0), new - old.mean(axis=0)
-    ours, theirs = (_unit(ours), _unit(theirs)) if wide else (ours, theirs)
+    ours, theirs = (unit_length(ours), unit_length(theirs)) if wide else (ours, theirs)
     scores = (theirs - ours.mean(axis=0)) @ _ridge(ours - ours.mean(axis=0), known)[0]
     counts = np.bincount((scores + known.mean(axis=0)).argmax(axis=1), minlength=known.shape[1])
     return (counts + 1) / (counts + 1).sum()

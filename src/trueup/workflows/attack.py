@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from trueup.data import read_dataset
 from trueup.report import Report
 from trueup.workflows.attacking.threat import Bounds, Threat
 from trueup.workflows.attacking.verdict import judge_robustness
 from trueup.workflows.guard import guarded
+from trueup.workflows.reporting import report_on
 from trueup.workflows.subject import bind, model_name, open_model
 
 
@@ -94,16 +92,4 @@ def attack(
         "robustness",
         lambda: judge_robustness(bind(opened, dataset, classes=classes, size=size), threat),
     )
-    columns = {"row": np.arange(len(dataset)), "label": dataset.labels.decode(dataset.labels.codes)}
-    ids = {} if dataset.ids is None else {"id": dataset.ids}
-    facts = {
-        "name": dataset.name,
-        "rows": len(dataset),
-        "classes": len(dataset.labels.classes),
-        "features": dataset.modality,
-        "encoder": None,
-        "columns": {},
-        "seed": int(seed),
-        "model": model_name(model),
-    }
-    return Report({"robustness": result}, pd.DataFrame(columns | result.columns | ids), facts)
+    return report_on(dataset, {"robustness": result}, result.columns, seed, model=model_name(model))

@@ -6,10 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from trueup.data import Dataset, read_dataset
+from trueup.data import read_dataset
 from trueup.errors import InputError, unknown_name
 from trueup.progress import progress_bar
 from trueup.report import CheckResult, Report, Status
@@ -20,6 +17,7 @@ from trueup.workflows.evidence import Evidence
 from trueup.workflows.features import encoder_name
 from trueup.workflows.guard import guarded
 from trueup.workflows.new_data import read_new
+from trueup.workflows.reporting import report_on
 
 _ROW_COLUMNS = [
     "label_error",
@@ -152,7 +150,14 @@ def audit(
             advance(1)
     results = {name: results[name] for name in names}
     skipped_last = sorted(results.items(), key=lambda item: item[1].status == Status.SKIPPED)
-    return Report(dict(skipped_last), _rows(dataset, results), _facts(evidence))
+    return report_on(
+        dataset,
+        dict(skipped_last),
+        _row_columns(results),
+        seed,
+        encoder=encoder if "features" in vars(evidence) else None,  # if a check used it
+        columns={column.name: column_role(dataset, column) for column in dataset.columns},
+    )
 
 
 def _check_names(checks: str | Iterable[str] | None) -> list[str]:
@@ -168,28 +173,9 @@ def _check_names(checks: str | Iterable[str] | None) -> list[str]:
     return [name for name in CHECKS if name in wanted]
 
 
-def _rows(dataset: Dataset, results: dict[str, CheckResult]) -> pd.DataFrame:
+def _row_columns(results: dict[str, CheckResult]) -> dict[str, Any]:
     """The fixed columns are always there, and empty if their check gave no answer."""
-    columns: dict[str, Any] = {
-        "row": np.arange(len(dataset)),
-        "label": dataset.labels.decode(dataset.labels.codes),
-    }
-    columns |= dict.fromkeys(_ROW_COLUMNS)
+    columns: dict[str, Any] = dict.fromkeys(_ROW_COLUMNS)
     for result in results.values():
         columns |= result.columns
-    if dataset.ids is not None:
-        columns["id"] = dataset.ids
-    return pd.DataFrame(columns)
-
-
-def _facts(evidence: Evidence) -> dict[str, Any]:
-    dataset = evidence.dataset
-    return {
-        "name": dataset.name,
-        "rows": len(dataset),
-        "classes": len(dataset.labels.classes),
-        "features": dataset.modality,
-        "encoder": evidence.encoder if "features" in vars(evidence) else None,  # if a check used it
-        "columns": {column.name: column_role(dataset, column) for column in dataset.columns},
-        "seed": int(evidence.seed),
-    }
+    return columns

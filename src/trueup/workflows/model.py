@@ -110,7 +110,7 @@ class Model:
             "row": np.arange(len(probs)),
             "prediction": labels.decode(np.where(usable, probs.argmax(axis=1), -1)),
             "confidence": np.where(usable, probs.max(axis=1), np.nan),
-            "prediction_set": _sets_from(least, probs, self.classes_),
+            "prediction_set": prediction_sets(probs, self.classes_, least),
             "ood": (scores > alarm_threshold(self.novelty.held_out, false_alarms)) | ~usable,
             "ood_score": scores,
         }
@@ -157,14 +157,8 @@ def require_rates(coverage: float, false_alarms: float) -> None:
         )
 
 
-def prediction_sets(
-    probs: Floats, classes: np.ndarray, thresholds: Floats, coverage: float
-) -> list[list[Any]]:
-    """Each row's classes that reach the threshold, likeliest first. No set is empty."""
-    return _sets_from(at_coverage(thresholds, coverage), probs, classes)
-
-
-def _sets_from(least: Floats, probs: Floats, classes: np.ndarray) -> list[list[Any]]:
+def prediction_sets(probs: Floats, classes: np.ndarray, least: Floats) -> list[list[Any]]:
+    """Each row's classes that reach the ``least`` probability, likeliest first. None is empty."""
     admitted = (probs >= least) | (probs == probs.max(axis=1, keepdims=True))
     sizes = admitted.sum(axis=1)
     order = np.argsort(np.where(admitted, -probs, 1), axis=1, kind="stable")

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from trueup.data import Dataset, read_dataset
 from trueup.errors import InputError, require_deep
@@ -18,6 +17,7 @@ from trueup.report.result import count, percent
 from trueup.workflows.evidence import NEEDS_FEATURES, Evidence
 from trueup.workflows.examples import class_name, example, strongest
 from trueup.workflows.features import encoder_name
+from trueup.workflows.reporting import report_on
 
 _SHOWN_CLASSES, _SHOWN_ROWS = 10, 8
 _FEWEST_ROWS = 20
@@ -85,23 +85,8 @@ def rarity(
     weights = np.full(len(dataset), np.nan)
     weights[rows] = method.weights.numpy()
 
-    columns = {
-        "row": np.arange(len(dataset)),
-        "label": dataset.labels.decode(evidence.codes),
-        "rarity": weights,
-    }
-    facts = {
-        "name": dataset.name,
-        "rows": len(dataset),
-        "classes": len(dataset.labels.classes),
-        "features": dataset.modality,
-        "encoder": encoder,
-        "columns": {},
-        "seed": int(seed),
-    }
-    ids = {} if dataset.ids is None else {"id": dataset.ids}
     result = _describe(dataset, weights, method.effective_rows)
-    return Report({"rarity": result}, pd.DataFrame(columns | ids), facts)
+    return report_on(dataset, {"rarity": result}, {"rarity": weights}, seed, encoder=encoder)
 
 
 def _describe(dataset: Dataset, weights: Floats, effective: float) -> CheckResult:

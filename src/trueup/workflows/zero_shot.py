@@ -19,7 +19,7 @@ from trueup.ood.zero_shot import EOE, Proposals, ZeroShot
 from trueup.ood.zero_shot.methods import ZeroShotMethod
 from trueup.ood.zero_shot.names import Names, checked_classes, spoken
 from trueup.ood.zero_shot.space import Modality
-from trueup.uncertainty import set_thresholds
+from trueup.uncertainty import at_coverage, set_thresholds
 from trueup.workflows.features import has_content
 from trueup.workflows.model import prediction_sets, require_rates
 
@@ -91,7 +91,7 @@ def zero_shot(
         if (labelled := truth >= 0).any():
             one_hot = np.eye(len(classes))[truth[labelled]]
             thresholds = set_thresholds(detector.predict_proba(reference[labelled]), one_hot)
-            sets = prediction_sets(probs, np.array(classes), thresholds, coverage)
+            sets = prediction_sets(probs, np.array(classes), at_coverage(thresholds, coverage))
     columns = {
         "prediction": [classes[best] for best in probs.argmax(axis=1)],
         "confidence": probs.max(axis=1),
